@@ -1,0 +1,11 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* Keeps text from users and peers harmless in logs, errors and JSON. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+bool text_is_utf8(const char *text);
+
+/* Copies what fits, writing control characters and invalid UTF-8 as \xNN. Idempotent. */
+void text_escape(char *out, size_t out_bytes, const char *text);

@@ -1,0 +1,14 @@
+# SPDX-License-Identifier: Apache-2.0
+# smld, and the archive of its parts that the unit tests link.
+
+DAEMON_PACKAGES := libconfig jansson libevent libsodium libnghttp2
+DAEMON_LIBS = $(call pkg_libs,libdpdk $(DAEMON_PACKAGES)) -lm
+DPDK_CFLAGS = $(call pkg_cflags,libdpdk) -DALLOW_EXPERIMENTAL_API
+DAEMON_SOURCES := $(filter-out daemon/main.c,$(wildcard ipc/*.c daemon/*.c daemon/*/*.c))
+DAEMON_ARCHIVE := $(BUILD)/obj/libsmld.a
+
+$(BUILD)/obj/daemon/flow/%.o $(BUILD)/obj/daemon/lcore/%.o: PART_CFLAGS += $(DPDK_CFLAGS)
+
+$(DAEMON_ARCHIVE): $(call objects,$(DAEMON_SOURCES))
+	@rm -f $@
+	@$(AR) qcs $@ $^
