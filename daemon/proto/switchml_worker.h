@@ -1,0 +1,89 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/*
+ * One SwitchML worker thread: sums its slice of each job through the switch. It lives as long as
+ * the session, because job numbers and slot use carry over from job to job. One thread calls it.
+ */
+#pragma once
+
+#include "core/error.h"
+#include "core/packet.h"
+
+#include <stdbool.h>
+
+/* Equal on all workers of a session. */
+struct switchml_shape {
+	uint32_t workers;	  /* N */
+	uint32_t threads;	  /* T */
+	uint32_t window;	  /* W, for each thread: see switchml_window() */
+	uint32_t packet_elements; /* K */
+};
+
+enum switchml_type { SWITCHML_INT32, SWITCHML_FLOAT32 };
+
+/* Elements are 4 bytes, and count from the start of the job, not of the slice. */
+struct switchml_worker_io {
+	void *context;
+	/* NULL if there is none now. */
+	struct packet *(*allocate)(void *context);
+	/* Takes the packet. Packets must leave in the order of these calls. */
+	void (*send)(void *context, struct packet *packet);
+	/* False while that input is not ready. Each element is read once, before it is written. */
+	bool (*read)(void *context, uint64_t first, uint32_t count, void *out);
+	/* The sums, in any order. The callee may change values. */
+	void (*write)(void *context, uint64_t first, uint32_t count, void *values);
+};
+
+struct switchml_worker_stats {
+	uint64_t resent;
+	uint64_t ignored;    /* repeated results, and datagrams that are no results */
+	uint64_t nan_blocks; /* some worker's block held NaN, Inf or too large a value */
+};
+
+struct switchml_worker;
+
+/* W: SwitchML's max_outstanding_packets, rounded to a multiple of threads and shared among them. */
+uint32_t switchml_window(uint32_t max_outstanding_packets, uint32_t threads);
+
+/* 0 if a switch can serve this shape; otherwise explains. */
+int switchml_shape_check(const struct switchml_shape *shape, struct error *error);
+
+/* A slice advances as long as this much input, from its first undelivered element, is readable. */
+uint64_t switchml_lookahead_bytes(const struct switchml_shape *shape);
+
+/* The shape has been checked. NULL if out of memory; nothing is allocated afterwards. */
+struct switchml_worker *switchml_worker_create(const struct switchml_shape *shape, uint32_t thread,
+					       const struct switchml_worker_io *io);
+void switchml_worker_destroy(struct switchml_worker *worker);
+
+/*
+ * Proves the path with one full-size packet, which all workers must send, on a slot that jobs never
+ * use. At most once, before the first job. Runs like a job, but takes no job number.
+ */
+void switchml_worker_start_probe(struct switchml_worker *worker, uint64_t now_ns);
+
+/* Once the last job has finished. Every thread starts every job, even if its slice is empty. */
+void switchml_worker_start(struct switchml_worker *worker, uint64_t elements,
+			   enum switchml_type type, uint64_t now_ns);
+
+/* Sends what is due, and retries input that was not ready. Returns whether it sent anything. */
+bool switchml_worker_poll(struct switchml_worker *worker, uint64_t now_ns);
+
+/*
+ * A datagram from the switch's address to this thread's port; the caller keeps it, and polls after
+ * a burst. Fails on a reply that contradicts what was sent: the session is then beyond repair.
+ */
+int switchml_worker_receive(struct switchml_worker *worker, const struct packet *packet,
+			    uint64_t now_ns, struct error *error);
+
+/* When the next resend is due, or NEVER. */
+uint64_t switchml_worker_deadline(const struct switchml_worker *worker);
+
+bool switchml_worker_finished(const struct switchml_worker *worker);
+
+/* The slice's first element not yet written; the job's element count once there is none. */
+uint64_t switchml_worker_undelivered(const struct switchml_worker *worker);
+
+/* Since when requests have been out with no result at all; NEVER while none is out. */
+uint64_t switchml_worker_waiting_since(const struct switchml_worker *worker);
+
+const struct switchml_worker_stats *switchml_worker_stats(const struct switchml_worker *worker);
