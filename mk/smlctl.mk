@@ -1,0 +1,10 @@
+# SPDX-License-Identifier: Apache-2.0
+# smlctl. Each command is a file under tools/smlctl/ that registers itself.
+
+SMLCTL_SOURCES := $(wildcard tools/smlctl/*.c tools/smlctl/*/*.c) ipc/socket.c
+
+all: $(BUILD)/bin/smlctl
+
+$(BUILD)/bin/smlctl: PART_LIBS += $(call pkg_libs,jansson libconfig) -lm
+$(BUILD)/bin/smlctl: $(call objects,$(SMLCTL_SOURCES))
+	$(link)
