@@ -1,0 +1,17 @@
+# SPDX-License-Identifier: Apache-2.0
+# sml-local and sml-perf.
+
+# Debian's own interpreter sees the python3-* packages, which one from pyenv or conda does not.
+SYSTEM_PYTHON ?= $(firstword $(wildcard /usr/bin/python3) python3)
+
+all: $(BUILD)/bin/sml-local
+
+# A zip application is one file, which runs wherever it is installed.
+$(BUILD)/bin/sml-local: $(wildcard tools/sml-local/sml_local/*.py)
+	@echo "  ZIP $@"
+	@rm -rf $(BUILD)/obj/sml-local
+	@mkdir -p $(@D) $(BUILD)/obj/sml-local/sml_local
+	@cp $^ $(BUILD)/obj/sml-local/sml_local
+	@$(SYSTEM_PYTHON) -m zipapp $(BUILD)/obj/sml-local --main sml_local.cli:main \
+		--python $(if $(filter /%,$(SYSTEM_PYTHON)),$(SYSTEM_PYTHON),'/usr/bin/env $(SYSTEM_PYTHON)') \
+		--output $@

@@ -1,0 +1,149 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Child processes and a scratch directory that never outlive their owner, even after SIGKILL."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from .spec import ClusterError
+
+Command = Sequence[str | os.PathLike[str]]
+
+MAX_TEMP_PATH = 48  # leaves room in a Unix socket's 108 bytes
+
+# Each line of input lists the live process groups. Input ends when the owner is gone.
+JANITOR = """
+trap '' HUP INT TERM
+while read -r line; do groups=$line; done
+for group in $groups; do kill -s KILL -- "-$group"; done
+rm -rf -- "$1" || { sleep 1; rm -rf -- "$1"; }
+"""
+
+
+def poll_until(condition: Callable[[], object], timeout: float | None) -> bool:
+    """Returns whether the condition became true within timeout seconds."""
+    start = time.monotonic()
+    pause = 0.002
+    while not condition():
+        if timeout is not None and time.monotonic() - start >= timeout:
+            return False
+        time.sleep(pause)
+        pause = min(pause * 1.5, 0.05)
+    return True
+
+
+def describe_status(status: int) -> str:
+    if status >= 0:
+        return f"exited with status {status}"
+    return f"was ended by signal {-status} ({signal.strsignal(-status)})"
+
+
+class Process:
+    """The leader of a process group. It is reaped only by close(), so its id cannot be reused."""
+
+    def __init__(self, owner: "Supervisor", popen: "subprocess.Popen[bytes]", log: Path | None):
+        self._owner = owner
+        self._popen = popen
+        self.log = log
+        self.pid = popen.pid
+        self.stdin = popen.stdin
+        self.stdout = popen.stdout
+
+    @property
+    def output(self) -> str:
+        """What the process has written to its log so far."""
+        return self.log.read_text(errors="replace") if self.log else ""
+
+    def poll(self) -> int | None:
+        """None while it runs, else its exit status, or the negated signal that ended it."""
+        if self._popen.returncode is not None:
+            return self._popen.returncode
+        info = os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        if info is None:
+            return None
+        return info.si_status if info.si_code == os.CLD_EXITED else -info.si_status
+
+    def wait(self, timeout: float | None = None) -> int | None:
+        """Like poll(), once it has ended or the time has run out."""
+        poll_until(lambda: self.poll() is not None, timeout)
+        return self.poll()
+
+    def signal(self, number: int, *, descendants: bool = False) -> None:
+        if self._popen.returncode is None:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                (os.killpg if descendants else os.kill)(self.pid, number)
+
+    def close(self) -> int:
+        """Kills what is left of the process group, and returns the leader's status."""
+        self.signal(signal.SIGKILL, descendants=True)
+        self._owner.forget(self)
+        for pipe in (self.stdin, self.stdout):
+            if pipe:
+                with contextlib.suppress(BrokenPipeError):
+                    pipe.close()
+        return self._popen.wait()
+
+
+def stop_all(processes: Sequence[Process], timeout: float, number: int = signal.SIGTERM) -> None:
+    """Asks the processes to end, and kills those that have not within timeout seconds."""
+    for process in processes:
+        process.signal(number, descendants=True)
+        process.signal(signal.SIGCONT, descendants=True)
+    poll_until(lambda: all(process.poll() is not None for process in processes), timeout)
+    for process in processes:
+        process.close()
+
+
+class Supervisor:
+    def __init__(self) -> None:
+        parent = tempfile.gettempdir()
+        # Commas and the like would split the DPDK arguments that hold a path.
+        usable = len(os.fsencode(parent)) <= MAX_TEMP_PATH and not set(parent) & set(",=[] ")
+        self.directory = Path(tempfile.mkdtemp(prefix="sml-", dir=parent if usable else "/tmp"))
+        self._processes: list[Process] = []
+        self._janitor = subprocess.Popen(
+            ["/bin/sh", "-c", JANITOR, "sml-janitor", self.directory],
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+
+    def start(self, command: Command, *, log: Path | None = None, **options: Any) -> Process:
+        """Takes Popen's options. Output that they do not redirect is appended to log, if given."""
+        options.setdefault("stdin", subprocess.DEVNULL)
+        with contextlib.ExitStack() as stack:
+            if log:
+                file = stack.enter_context(log.open("ab"))
+                options = {"stdout": file, "stderr": file, **options}
+            try:
+                popen = subprocess.Popen(command, start_new_session=True, **options)
+            except OSError as error:
+                raise ClusterError(f"cannot run {command[0]}: {error.strerror}") from error
+        self._processes.append(Process(self, popen, log))
+        self._tell_janitor()
+        return self._processes[-1]
+
+    def forget(self, process: Process) -> None:
+        if process in self._processes:
+            self._processes.remove(process)
+            self._tell_janitor()
+
+    def close(self) -> None:
+        while self._processes:
+            self._processes[-1].close()
+        assert self._janitor.stdin
+        self._janitor.stdin.close()
+        self._janitor.wait()
+
+    def _tell_janitor(self) -> None:
+        assert self._janitor.stdin
+        groups = " ".join(str(process.pid) for process in self._processes)
+        self._janitor.stdin.write(f"{groups}\n".encode())
