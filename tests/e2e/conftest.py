@@ -1,0 +1,44 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Fixtures for tests of real daemons. $BUILD names the build folder under test."""
+
+import contextlib
+import os
+import signal
+
+import pytest
+
+from harness.clusters import checked_cluster, running_clusters
+
+DEFAULT_TIME_LIMIT_SECONDS = 300
+LOG_TAIL_CHARACTERS = 6000
+
+
+@pytest.fixture
+def make_cluster():
+    """Takes the fields of sml_local.Spec. A daemon that then fails to exit cleanly fails the test,
+    unless the test ended it with Host.stop_daemon() or Host.kill_daemon()."""
+    with contextlib.ExitStack() as stack:
+        yield lambda **spec: stack.enter_context(checked_cluster(**spec))
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_protocol(item):
+    marker = item.get_closest_marker("time_limit")
+    seconds = marker.args[0] if marker else DEFAULT_TIME_LIMIT_SECONDS
+    signal.signal(signal.SIGALRM, lambda *_: pytest.fail(f"still running after {seconds} s"))
+    signal.setitimer(signal.ITIMER_REAL, seconds, seconds)  # again, should the clean-up hang too
+    yield
+    signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport():
+    report = (yield).get_result()
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+        report.longrepr = f"no test may be skipped in CI: {report.longrepr}"
+    if report.failed:
+        for host in (host for cluster in running_clusters for host in cluster.daemon_hosts):
+            if host.log.exists():
+                tail = host.log.read_text(errors="replace")[-LOG_TAIL_CHARACTERS:]
+                report.sections.append((f"log of {host.name}", tail))

@@ -1,0 +1,45 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Clusters whose daemons must end cleanly, and ways to watch them."""
+
+import contextlib
+import re
+from pathlib import Path
+
+from sml_local import Cluster, Spec
+from sml_local.process import poll_until
+
+from . import BIN
+
+# Buffers are resident, so fewer of them start faster. A loaded machine can starve a healthy peer
+# for seconds, so tests of failure detection set a timeout of their own.
+TEST_SETTINGS = {"memory.buffers_mib": 32, "control.peer_timeout_ms": 30_000}
+
+running_clusters = []
+
+
+@contextlib.contextmanager
+def checked_cluster(*, settings=None, start=True, **spec):
+    """For a fixture that outlives one test. A setting of None restores smld's default."""
+    spec = Spec(settings={**TEST_SETTINGS, **(settings or {})}, **spec)
+    with Cluster(spec, BIN, start=start) as cluster:
+        running_clusters.append(cluster)
+        try:
+            yield cluster
+            statuses = cluster.stop()
+            logs = [h.log.read_text() for h in cluster.daemon_hosts if h.name in statuses]
+            assert not statuses, f"daemons did not exit cleanly: {statuses}\n" + "\n".join(logs)
+        finally:
+            running_clusters.remove(cluster)
+
+
+def eventually(condition, what, timeout=60):
+    assert poll_until(condition, timeout), f"after {timeout} s, still waiting for {what}"
+
+
+def counter(host, name):
+    return host.stats()["counters"][name]
+
+
+def memory_kib(pid, field):
+    """A field of /proc/PID/status, such as RssAnon."""
+    return int(re.search(rf"^{field}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text(), re.M)[1])
