@@ -25,6 +25,8 @@ enum steering {
 	STEERING_COUNT,
 };
 
+extern const char *const steering_names[STEERING_COUNT];
+
 enum choice { CHOICE_AUTO, CHOICE_YES, CHOICE_NO }; /* "auto", true or false */
 
 struct subnet_address {
@@ -91,9 +93,10 @@ struct settings {
 		const char *controller;		  /* ""; "host" or "host:port" (50099) */
 		uint32_t packet_elements;	  /* 256, or 64 */
 		uint32_t threads;		  /* 1: SwitchML's num_worker_threads, to 16 */
-		uint32_t max_outstanding_packets; /* 256 */
+		uint32_t max_outstanding_packets; /* 256; rounded to a multiple of threads */
 		uint32_t worker_port;		  /* 4000; thread t uses worker_port + t */
 		uint32_t switch_port;		  /* 48864 */
+		uint32_t stock_workers; /* 0: stock SwitchML workers, ranked after our hosts */
 	} switchml;
 
 	struct {
