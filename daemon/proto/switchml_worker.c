@@ -1,0 +1,492 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/*
+ * Packet p of a slice uses slot (p + shift) mod W and waits for that slot's last result, so each
+ * slot has one request out at most. An int32 packet p holds block p. A float32 packet p holds the
+ * exponent of block p and the values of block p - lag, scaled by the exponent in result p - lag.
+ */
+#include "proto/switchml_worker.h"
+
+#include "core/util.h"
+#include "ipc/clock.h"
+#include "proto/switchml_wire.h"
+#include "reduce/switchml_quantize.h"
+
+#include <endian.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/queue.h>
+
+#define RESEND_MIN_NS (4 * NS_PER_MS)
+#define RESEND_MAX_NS (500 * NS_PER_MS)
+#define FIRST_ROUND_TRIP_NS (5 * NS_PER_MS)
+#define ROUND_TRIP_SMOOTHING 16
+
+enum slot_state { SLOT_IDLE, SLOT_QUEUED, SLOT_BUILT, SLOT_SENT, SLOT_RESENT };
+
+struct slot {
+	TAILQ_ENTRY(slot) link; /* in unsent or unanswered, unless idle */
+	enum slot_state state;
+	uint64_t packet; /* all of this slot's earlier packets have been answered */
+	uint64_t sent_ns;
+	struct switchml_header last_sent[2];  /* for each set; kind 0: never used */
+	float scale;			      /* of the block whose exponent came back here */
+	float block[SWITCHML_LARGE_ELEMENTS]; /* waits for that scale */
+	struct switchml_header header;
+	uint8_t values[SWITCHML_LARGE_ELEMENTS * sizeof(int32_t)];
+};
+
+TAILQ_HEAD(slot_queue, slot);
+
+struct slice {
+	enum switchml_type type;
+	bool probe;
+	uint8_t job;
+	uint64_t job_elements;
+	uint64_t first;
+	uint64_t elements;
+	uint64_t blocks;
+	uint64_t lag;
+	uint64_t packets;
+	uint64_t oldest; /* the first packet without a result */
+	uint32_t shift;
+};
+
+struct switchml_worker {
+	struct switchml_shape shape;
+	struct switchml_worker_io io;
+	struct switchml_worker_stats stats;
+	uint32_t thread;
+	uint8_t next_job;
+	uint32_t next_shift;
+	struct slice slice;
+	struct slot_queue unsent;
+	struct slot_queue unanswered; /* by time of sending */
+	uint64_t waiting_since_ns;
+	uint64_t round_trip_ns;
+	uint64_t resend_ns;	/* doubles while nothing sent just once is answered */
+	uint64_t backed_off_ns; /* when it last did */
+	struct slot slots[];
+};
+
+static uint32_t
+first_slot(const struct switchml_worker *worker)
+{
+	return 2 * worker->shape.window * worker->thread;
+}
+
+static struct slot *
+slot_of(struct switchml_worker *worker, uint64_t packet)
+{
+	return &worker->slots[(packet + worker->slice.shift) % worker->shape.window];
+}
+
+static bool
+is_answered(struct switchml_worker *worker, uint64_t packet)
+{
+	return slot_of(worker, packet)->packet > packet;
+}
+
+static uint16_t
+pool_index(const struct switchml_worker *worker, uint64_t packet)
+{
+	uint32_t window = worker->shape.window;
+	uint32_t turn = (packet + worker->slice.shift) % (2 * (uint64_t)window);
+
+	if (worker->slice.probe)
+		return first_slot(worker) + window;
+	if (turn < window)
+		return first_slot(worker) + turn;
+	return (first_slot(worker) + turn - window) | SWITCHML_POOL_SET;
+}
+
+static uint32_t
+set_of(const struct switchml_header *header)
+{
+	return (be16toh(header->pool_be) & SWITCHML_POOL_SET) != 0;
+}
+
+static uint32_t
+block_elements(const struct switchml_worker *worker, uint64_t block)
+{
+	uint32_t full = worker->shape.packet_elements;
+
+	return MIN(full, worker->slice.elements - block * full);
+}
+
+static uint64_t
+block_first(const struct switchml_worker *worker, uint64_t block)
+{
+	return worker->slice.first + block * worker->shape.packet_elements;
+}
+
+/* What every worker puts in every element of a probe. */
+static uint32_t
+probe_value(const struct switchml_shape *shape)
+{
+	return shape->threads << 22 | shape->window << 9 | shape->packet_elements;
+}
+
+static void
+reset_resend_time(struct switchml_worker *worker)
+{
+	/* No variance term: samples include the timeouts of peers, which would feed each other. */
+	worker->resend_ns = CLAMP(2 * worker->round_trip_ns, RESEND_MIN_NS, RESEND_MAX_NS);
+}
+
+struct switchml_worker *
+switchml_worker_create(const struct switchml_shape *shape, uint32_t thread,
+		       const struct switchml_worker_io *io)
+{
+	struct switchml_worker *worker =
+		calloc(1, sizeof(*worker) + shape->window * sizeof(struct slot));
+
+	if (worker == NULL)
+		return NULL;
+	worker->shape = *shape;
+	worker->io = *io;
+	worker->thread = thread;
+	worker->round_trip_ns = FIRST_ROUND_TRIP_NS;
+	TAILQ_INIT(&worker->unsent);
+	TAILQ_INIT(&worker->unanswered);
+	return worker;
+}
+
+void
+switchml_worker_destroy(struct switchml_worker *worker)
+{
+	free(worker);
+}
+
+static void
+assign_packet(struct switchml_worker *worker, struct slot *slot, uint64_t packet)
+{
+	slot->packet = packet;
+	slot->state = packet < worker->slice.packets ? SLOT_QUEUED : SLOT_IDLE;
+	if (slot->state == SLOT_QUEUED)
+		TAILQ_INSERT_TAIL(&worker->unsent, slot, link);
+}
+
+static void
+begin_slice(struct switchml_worker *worker, const struct slice *slice, uint64_t now_ns)
+{
+	assert(switchml_worker_finished(worker));
+	worker->slice = *slice;
+	worker->backed_off_ns = now_ns;
+	reset_resend_time(worker);
+	for (uint64_t packet = 0; packet < MIN(worker->shape.window, slice->packets); packet++)
+		assign_packet(worker, slot_of(worker, packet), packet);
+}
+
+void
+switchml_worker_start_probe(struct switchml_worker *worker, uint64_t now_ns)
+{
+	begin_slice(worker, &(struct slice){.probe = true, .packets = 1}, now_ns);
+}
+
+void
+switchml_worker_start(struct switchml_worker *worker, uint64_t elements, enum switchml_type type,
+		      uint64_t now_ns)
+{
+	const struct switchml_shape *shape = &worker->shape;
+	uint64_t share = elements / shape->threads;
+	uint64_t longer = elements % shape->threads;
+	struct slice slice = {
+		.type = type,
+		.job = worker->next_job++,
+		.job_elements = elements,
+		.first = worker->thread * share + MIN(worker->thread, longer),
+		.elements = share + (worker->thread < longer),
+		.shift = worker->next_shift,
+	};
+
+	slice.blocks = howmany(slice.elements, shape->packet_elements);
+	slice.lag = type == SWITCHML_FLOAT32 ? MIN(shape->window, slice.blocks) : 0;
+	slice.packets = slice.blocks + slice.lag;
+	worker->next_shift = (slice.shift + slice.packets) % (2 * (uint64_t)shape->window);
+	begin_slice(worker, &slice, now_ns);
+}
+
+/* Pads with zeros. */
+static bool
+read_block(struct switchml_worker *worker, uint64_t block, float *out)
+{
+	uint32_t count = block_elements(worker, block);
+
+	memset(out + count, 0, (worker->shape.packet_elements - count) * sizeof(*out));
+	return worker->io.read(worker->io.context, block_first(worker, block), count, out);
+}
+
+static void
+quantize_block(struct switchml_worker *worker, uint64_t block, void *out)
+{
+	const struct slot *keeper = slot_of(worker, block);
+	/* Stock workers round what is left after the slice's last whole vector another way. */
+	uint32_t ties_away = block_elements(worker, block) & ~(SWITCHML_VECTOR_ELEMENTS - 1);
+
+	switchml_quantize(keeper->block, worker->shape.packet_elements, ties_away, keeper->scale,
+			  out);
+}
+
+/* False while its input or its scale is missing. */
+static bool
+build_request(struct switchml_worker *worker, struct slot *slot)
+{
+	const struct slice *slice = &worker->slice;
+	uint32_t count = worker->shape.packet_elements;
+	uint64_t packet = slot->packet;
+	bool has_input = packet < slice->blocks;
+	float input[SWITCHML_LARGE_ELEMENTS];
+
+	if (slice->lag > 0 && packet >= slice->lag && !is_answered(worker, packet - slice->lag))
+		return false;
+	if (has_input && !read_block(worker, packet, input))
+		return false;
+	slot->header = (struct switchml_header){
+		.kind = SWITCHML_KIND_TYPE | switchml_size_code(count),
+		.job = slice->job,
+		.packet_le = htole32((uint32_t)packet),
+		.pool_be = htobe16(pool_index(worker, packet)),
+	};
+	if (slice->probe) {
+		uint32_t value = htobe32(probe_value(&worker->shape));
+
+		for (uint32_t i = 0; i < count; i++)
+			memcpy(slot->values + i * sizeof(value), &value, sizeof(value));
+	} else if (slice->type == SWITCHML_INT32) {
+		switchml_swap(input, count, slot->values);
+	} else {
+		if (packet >= slice->lag)
+			quantize_block(worker, packet - slice->lag, slot->values);
+		else
+			memset(slot->values, 0, count * sizeof(int32_t));
+		if (has_input) {
+			slot->header.exponents[0] = switchml_exponent(input, count);
+			memcpy(slot->block, input, count * sizeof(*input));
+		}
+	}
+	slot->state = SLOT_BUILT;
+	return true;
+}
+
+/* Moves the slot from the queue that it is in to the end of the unanswered ones. */
+static bool
+transmit(struct switchml_worker *worker, struct slot_queue *queue, struct slot *slot,
+	 uint64_t now_ns)
+{
+	struct packet *packet = worker->io.allocate(worker->io.context);
+
+	if (packet == NULL)
+		return false;
+	packet->bytes = switchml_payload_bytes(worker->shape.packet_elements);
+	memcpy(packet->data, &slot->header, sizeof(slot->header));
+	memcpy(packet->data + sizeof(slot->header), slot->values,
+	       packet->bytes - sizeof(slot->header));
+	worker->io.send(worker->io.context, packet);
+	if (TAILQ_EMPTY(&worker->unanswered))
+		worker->waiting_since_ns = now_ns;
+	TAILQ_REMOVE(queue, slot, link);
+	TAILQ_INSERT_TAIL(&worker->unanswered, slot, link);
+	slot->sent_ns = now_ns;
+	return true;
+}
+
+static bool
+resend_overdue(struct switchml_worker *worker, uint64_t now_ns)
+{
+	bool sent = false;
+
+	while (switchml_worker_deadline(worker) <= now_ns) {
+		struct slot *slot = TAILQ_FIRST(&worker->unanswered);
+
+		if (!transmit(worker, &worker->unanswered, slot, now_ns))
+			break;
+		slot->state = SLOT_RESENT;
+		worker->stats.resent++;
+		sent = true;
+	}
+	if (sent && now_ns - worker->backed_off_ns >= worker->resend_ns) {
+		worker->resend_ns = MIN(2 * worker->resend_ns, RESEND_MAX_NS);
+		worker->backed_off_ns = now_ns;
+	}
+	return sent;
+}
+
+bool
+switchml_worker_poll(struct switchml_worker *worker, uint64_t now_ns)
+{
+	bool sent = resend_overdue(worker, now_ns);
+	struct slot *next;
+
+	for (struct slot *slot = TAILQ_FIRST(&worker->unsent); slot != NULL; slot = next) {
+		next = TAILQ_NEXT(slot, link);
+		if (slot->state == SLOT_QUEUED && !build_request(worker, slot))
+			continue;
+		if (!transmit(worker, &worker->unsent, slot, now_ns))
+			break;
+		slot->state = SLOT_SENT;
+		if (!worker->slice.probe)
+			slot->last_sent[set_of(&slot->header)] = slot->header;
+		sent = true;
+	}
+	return sent;
+}
+
+static void
+deliver_block(struct switchml_worker *worker, uint64_t block, const void *sums)
+{
+	uint32_t count = worker->shape.packet_elements;
+	float output[SWITCHML_LARGE_ELEMENTS];
+
+	if (worker->slice.type == SWITCHML_INT32) {
+		switchml_swap(sums, count, output);
+	} else {
+		float scale = slot_of(worker, block)->scale;
+
+		switchml_dequantize(sums, count, scale, output);
+		worker->stats.nan_blocks += scale == 0;
+	}
+	worker->io.write(worker->io.context, block_first(worker, block),
+			 block_elements(worker, block), output);
+}
+
+static void
+retire_request(struct switchml_worker *worker, struct slot *slot, uint64_t now_ns)
+{
+	struct slice *slice = &worker->slice;
+	bool first_batch = slot->packet < worker->shape.window; /* also waits for late workers */
+
+	if (slot->state == SLOT_SENT && !first_batch) {
+		worker->round_trip_ns -= worker->round_trip_ns / ROUND_TRIP_SMOOTHING;
+		worker->round_trip_ns += (now_ns - slot->sent_ns) / ROUND_TRIP_SMOOTHING;
+	}
+	if (slot->state == SLOT_SENT || first_batch)
+		reset_resend_time(worker);
+	worker->waiting_since_ns = now_ns;
+	TAILQ_REMOVE(&worker->unanswered, slot, link);
+	assign_packet(worker, slot, slot->packet + worker->shape.window);
+	while (slice->oldest < slice->packets && is_answered(worker, slice->oldest))
+		slice->oldest++;
+}
+
+static int
+inconsistent(struct error *error, const struct switchml_header *reply, const char *what)
+{
+	return error_set(error, -EPROTO,
+			 "The SwitchML switch's result for job %u, packet %u, slot %u %s. Give all "
+			 "workers the same SwitchML settings and the same calls, and stock workers "
+			 "a timeout longer than the run.",
+			 reply->job, le32toh(reply->packet_le),
+			 be16toh(reply->pool_be) & SWITCHML_POOL_SLOT_MASK, what);
+}
+
+static int
+accept_probe(struct switchml_worker *worker, const struct switchml_header *reply, uint64_t now_ns,
+	     struct error *error)
+{
+	uint32_t sums[SWITCHML_LARGE_ELEMENTS];
+
+	switchml_swap(reply + 1, worker->shape.packet_elements, sums);
+	for (uint32_t i = 0; i < worker->shape.packet_elements; i++)
+		if (sums[i] != worker->shape.workers * probe_value(&worker->shape))
+			return inconsistent(error, reply, "is not the sum of the probes");
+	retire_request(worker, slot_of(worker, 0), now_ns);
+	return 0;
+}
+
+static int
+accept_result(struct switchml_worker *worker, struct slot *slot,
+	      const struct switchml_header *reply, uint64_t now_ns, struct error *error)
+{
+	const struct slice *slice = &worker->slice;
+	bool has_exponent = slice->type == SWITCHML_FLOAT32 && slot->packet < slice->blocks;
+
+	if (has_exponent && reply->exponents[0] < slot->header.exponents[0])
+		return inconsistent(error, reply, "has a smaller exponent than this host sent");
+	if (slot->packet >= slice->lag)
+		deliver_block(worker, slot->packet - slice->lag, reply + 1);
+	if (has_exponent)
+		slot->scale = switchml_scale(reply->exponents[0], worker->shape.workers);
+	retire_request(worker, slot, now_ns);
+	return 0;
+}
+
+static bool
+awaits(const struct slot *slot, const struct switchml_header *reply)
+{
+	return slot->state >= SLOT_SENT && slot->header.pool_be == reply->pool_be;
+}
+
+static int
+ignore(struct switchml_worker *worker)
+{
+	worker->stats.ignored++;
+	return 0;
+}
+
+int
+switchml_worker_receive(struct switchml_worker *worker, const struct packet *packet,
+			uint64_t now_ns, struct error *error)
+{
+	const struct switchml_header *reply = (const struct switchml_header *)packet->data;
+	const struct switchml_shape *shape = &worker->shape;
+	const struct switchml_header *request;
+	struct slot *slot;
+	uint32_t index;
+
+	if (packet->bytes != switchml_payload_bytes(shape->packet_elements))
+		return ignore(worker);
+	if (worker->slice.probe && awaits(slot_of(worker, 0), reply))
+		return accept_probe(worker, reply, now_ns, error);
+
+	/* What this session never asked for is left from an earlier one, or repeats the probe. */
+	index = (be16toh(reply->pool_be) & SWITCHML_POOL_SLOT_MASK) - first_slot(worker);
+	if (index >= shape->window)
+		return ignore(worker);
+	slot = &worker->slots[index];
+	request = &slot->last_sent[set_of(reply)];
+	if (request->kind == 0)
+		return ignore(worker);
+
+	if (reply->job != request->job || reply->packet_le != request->packet_le)
+		return inconsistent(error, reply, "does not answer what this host sent there");
+	if (!awaits(slot, reply))
+		return ignore(worker);
+	return accept_result(worker, slot, reply, now_ns, error);
+}
+
+uint64_t
+switchml_worker_deadline(const struct switchml_worker *worker)
+{
+	const struct slot *oldest = TAILQ_FIRST(&worker->unanswered);
+
+	return oldest == NULL ? NEVER : oldest->sent_ns + worker->resend_ns;
+}
+
+bool
+switchml_worker_finished(const struct switchml_worker *worker)
+{
+	return worker->slice.oldest == worker->slice.packets;
+}
+
+uint64_t
+switchml_worker_undelivered(const struct switchml_worker *worker)
+{
+	const struct slice *slice = &worker->slice;
+
+	if (switchml_worker_finished(worker))
+		return slice->job_elements;
+	return block_first(worker, MAX(slice->oldest, slice->lag) - slice->lag);
+}
+
+uint64_t
+switchml_worker_waiting_since(const struct switchml_worker *worker)
+{
+	return TAILQ_EMPTY(&worker->unanswered) ? NEVER : worker->waiting_since_ns;
+}
+
+const struct switchml_worker_stats *
+switchml_worker_stats(const struct switchml_worker *worker)
+{
+	return &worker->stats;
+}
