@@ -1,0 +1,12 @@
+# SPDX-License-Identifier: Apache-2.0
+# sml-switch, the software SwitchML switch, which the SwitchML unit tests link too.
+
+SWITCH_PARTS := $(call objects,tools/switchml/model.c tools/switchml/controller.c)
+
+all: $(BUILD)/bin/sml-switch
+
+$(BUILD)/bin/sml-switch: PART_LIBS += $(call pkg_libs,libevent libnghttp2)
+$(BUILD)/bin/sml-switch: $(call objects,tools/switchml/main.c) $(SWITCH_PARTS) \
+	$(call objects,$(addprefix daemon/,core/error.c core/text.c control/resolve.c \
+		control/switchml_grpc.c control/switchml_rpc.c))
+	$(link)
