@@ -9,6 +9,7 @@
 #include <stdio.h>
 
 #define CONFIG_VERSION 1
+#define DIGITS "0123456789"
 
 struct reader {
 	const char *path;

@@ -102,20 +102,14 @@ scan_string(struct reader *reader, const char *text, const char *at)
 }
 
 static size_t
-scan_word(struct reader *reader, const char *text, const char *at)
+scan_number(struct reader *reader, const char *text, const char *at)
 {
-	int length = 0;
 	char *end;
 	unsigned long long number = strtoull(at, &end, strncasecmp(at, "0x", 2) == 0 ? 16 : 10);
+	int length = (int)(end - at);
 
-	while (isalnum((unsigned char)at[length]) || strchr("._-/", at[length]) != NULL) {
-		if (starts_with(at + length, "//") || starts_with(at + length, "/*")) {
-			break;
-		}
-		length++;
-	}
-	if (!isdigit((unsigned char)*at) || end + strspn(end, "L") != at + length || *end == ':') {
-		return (size_t)length;
+	if (*end == '.' || *end == ':') { /* a decimal, or an address that lacks its quotes */
+		return strspn(at, DIGITS "abcdefx.:");
 	}
 	if (number > INT32_MAX) {
 		reader_complain(reader, line_of(text, at),
@@ -143,8 +137,11 @@ scan_token(struct reader *reader, const char *text, char *at)
 	if (*at == '"') {
 		return scan_string(reader, text, at);
 	}
-	if (isalnum((unsigned char)*at) || *at == '.') {
-		return scan_word(reader, text, at);
+	if (isdigit((unsigned char)*at)) {
+		return scan_number(reader, text, at);
+	}
+	if (isalpha((unsigned char)*at) || *at == '.') {
+		return 1 + strspn(at + 1, DIGITS "_");
 	}
 	if (starts_with(at, UTF8_BOM) || starts_with(at, UTF8_NO_BREAK_SPACE)) {
 		size_t length = strlen(starts_with(at, UTF8_BOM) ? UTF8_BOM : UTF8_NO_BREAK_SPACE);

@@ -10,6 +10,12 @@
 
 #include <immintrin.h>
 
+INLINE bool
+any_set(bits value)
+{
+	return !_mm256_testz_si256((__m256i)value, (__m256i)value);
+}
+
 INLINE u32s
 widen_halves(halves values)
 {

@@ -11,6 +11,12 @@
 
 #include <immintrin.h>
 
+INLINE bool
+any_set(bits value)
+{
+	return _mm512_test_epi32_mask((__m512i)value, (__m512i)value) != 0;
+}
+
 INLINE u32s
 widen_halves(halves values)
 {

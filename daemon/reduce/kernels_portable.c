@@ -16,6 +16,12 @@
 #define EXTRA_FRACTION_BITS 13
 #define EXTRA_BIAS (112U << 23)
 
+INLINE bool
+any_set(bits value)
+{
+	return (((u64s)value)[0] | ((u64s)value)[1]) != 0;
+}
+
 INLINE u32s
 widen_halves(halves values)
 {

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "core/util.h"
+#include "reduce/elements.h"
 #include "reduce/kernels.h"
-#include "reduce/vectors.h"
 
 #include <string.h>
 
@@ -12,222 +12,110 @@
 #define UNROLLED _Pragma("GCC unroll 4")
 #define CACHE_LINE 64
 
-#define F32_SIGN 0x80000000U
-#define F32_NAN 0x7fc00000U
-#define F64_NAN UINT64_C(0x7ff8000000000000)
-
-/* The constants that a loop is compiled for. 16-bit floats are held as f32. */
+/* The constants that a loop is compiled for. */
 struct recipe {
 	enum dtype in;
 	enum dtype out;
 	enum reduction reduction;
 };
 
-INLINE bool
-is_half(enum dtype dtype)
-{
-	return dtype == DTYPE_F16 || dtype == DTYPE_BF16;
-}
+/* The elements of one step: UNROLL whole vectors, or one that may be partly filled. */
+struct span {
+	size_t first;
+	size_t vectors;
+	size_t lanes;
+};
 
-INLINE size_t
-lanes_of(enum dtype dtype)
-{
-	return VECTOR_BYTES / (is_half(dtype) ? sizeof(float) : dtype_bytes(dtype));
-}
-
-/* Drops low bits, to nearest with ties to even. */
-INLINE u32s
-round_off(u32s values, unsigned dropped)
-{
-	return (values + ((1U << (dropped - 1)) - 1) + (values >> dropped & 1)) >> dropped;
-}
-
-/* Elements [first, first + lanes) of an array; lanes beyond are zero. */
-INLINE bits
-load(enum dtype dtype, const void *array, size_t first, size_t lanes)
-{
-	const char *data = (const char *)array + first * dtype_bytes(dtype);
-	halves narrow = {0};
-	bits value = {0};
-
-	if (!is_half(dtype)) {
-		memcpy(&value, data, lanes * dtype_bytes(dtype));
-		return value;
-	}
-	memcpy(&narrow, data, lanes * dtype_bytes(dtype));
-	return dtype == DTYPE_F16 ? (bits)f32_from_f16(narrow) : widen_halves(narrow) << 16;
-}
-
-INLINE bits
-canonical(enum dtype dtype, bits value)
-{
-	/* NOLINTBEGIN(misc-redundant-expression): only NaN differs from itself. */
-	if (dtype == DTYPE_F64) {
-		return SELECT((f64s)value != (f64s)value, SPLAT(u64s, F64_NAN), value);
-	}
-	if (dtype_is_float(dtype)) {
-		return SELECT((f32s)value != (f32s)value, SPLAT(u32s, F32_NAN), value);
-	}
-	/* NOLINTEND(misc-redundant-expression) */
-	return value;
-}
-
+/* NaN is rare, so one test covers a whole step. */
 INLINE void
-store(enum dtype dtype, void *array, size_t first, size_t lanes, bits value)
+make_canonical(enum dtype dtype, bits *values, size_t vectors)
 {
-	char *data = (char *)array + first * dtype_bytes(dtype);
-	halves narrow;
+	bits canonical = dtype == DTYPE_F64 ? (bits)SPLAT(u64s, F64_NAN) : SPLAT(u32s, F32_NAN);
+	bits found = {0};
 
-	if (!is_half(dtype)) {
-		memcpy(data, &value, lanes * dtype_bytes(dtype));
-		return;
+	UNROLLED
+	for (size_t v = 0; v < vectors; v++) {
+		found |= is_nan(dtype, values[v]);
 	}
-	narrow = dtype == DTYPE_F16 ? f16_from_f32((f32s)value)
-				    : narrow_halves(round_off(value, 16));
-	memcpy(data, &narrow, lanes * dtype_bytes(dtype));
-}
-
-/* Integers are taken as unsigned, so that they wrap. */
-#define ARITHMETIC(dtype, a, sign, b)                                                              \
-	((dtype) == DTYPE_F64	 ? (bits)((f64s)(a)sign(f64s)(b))                                  \
-	 : dtype_is_float(dtype) ? (bits)((f32s)(a)sign(f32s)(b))                                  \
-	 : (dtype) == DTYPE_I64	 ? (bits)((u64s)(a)sign(u64s)(b))                                  \
-	 : (dtype) == DTYPE_I32	 ? (bits)((u32s)(a)sign(u32s)(b))                                  \
-				 : (bits)((u8s)(a)sign(u8s)(b)))
-
-INLINE bits
-less(enum dtype dtype, bits a, bits b)
-{
-	switch (dtype) {
-	case DTYPE_F64:
-		return (bits)((f64s)a < (f64s)b);
-	case DTYPE_I8:
-		return (bits)((i8s)a < (i8s)b);
-	case DTYPE_U8:
-		return (bits)((u8s)a < (u8s)b);
-	case DTYPE_I32:
-		return (bits)((i32s)a < (i32s)b);
-	case DTYPE_I64:
-		return (bits)((i64s)a < (i64s)b);
-	default:
-		return (bits)((f32s)a < (f32s)b);
+	if (__builtin_expect(any_set(found), false)) {
+		UNROLLED
+		for (size_t v = 0; v < vectors; v++) {
+			values[v] = SELECT(is_nan(dtype, values[v]), canonical, values[v]);
+		}
 	}
 }
 
-/* Where neither is less their bits are merged, which keeps a NaN and prefers -0 to +0. */
-INLINE bits
-minimum(enum dtype dtype, bits a, bits b)
+/*
+ * A whole step of bf16 reads two vectors' worth at once, and parts it into even and odd elements.
+ * That takes a shift or a mask, where keeping their order takes shuffles.
+ */
+INLINE bool
+in_pairs(struct recipe recipe, struct span span)
 {
-	return (a & ~less(dtype, b, a)) | (b & ~less(dtype, a, b));
+	return recipe.in == DTYPE_BF16 && span.vectors == UNROLL;
 }
 
-/* Reverses the order of a type's values. */
 INLINE bits
-mirror(enum dtype dtype, bits value)
+load_input(struct recipe recipe, const struct pass *pass, uint32_t input, struct span span,
+	   size_t v)
 {
-	if (dtype == DTYPE_F64) {
-		return (bits)(-(f64s)value);
+	bits value;
+
+	if (in_pairs(recipe, span)) {
+		value = load(DTYPE_I32, pass->inputs[input], span.first / 2 + v / 2 * span.lanes,
+			     span.lanes);
+		return v % 2 == 0 ? value << 16 : value & 0xffff0000U;
 	}
-	return dtype_is_float(dtype) ? value ^ F32_SIGN : ~value;
-}
-
-INLINE bits
-apply(enum dtype dtype, enum reduction reduction, bits a, bits b)
-{
-	switch (reduction) {
-	case REDUCTION_MIN:
-		return minimum(dtype, a, b);
-	case REDUCTION_MAX:
-		return mirror(dtype, minimum(dtype, mirror(dtype, a), mirror(dtype, b)));
-	case REDUCTION_PROD:
-		return ARITHMETIC(dtype, a, *, b);
-	case REDUCTION_AND:
-		return a & b;
-	case REDUCTION_OR:
-		return a | b;
-	case REDUCTION_XOR:
-		return a ^ b;
-	default:
-		return ARITHMETIC(dtype, a, +, b);
-	}
-}
-
-/* The divisor need not fit the type of an element. */
-#define DIVIDE_EACH(type, value, divisor)                                                          \
-	do {                                                                                       \
-		type elements = (type)(value);                                                     \
-		for (size_t i = 0; i < VECTOR_BYTES / sizeof(elements[0]); i++) {                  \
-			elements[i] = (__typeof__(elements[0]))(elements[i] / (int32_t)(divisor)); \
-		}                                                                                  \
-		(value) = (bits)elements;                                                          \
-	} while (0)
-
-static __attribute__((noinline)) TARGET bits
-divide_integers(enum dtype dtype, bits value, uint32_t divisor)
-{
-	if (dtype == DTYPE_I8) {
-		DIVIDE_EACH(i8s, value, divisor);
-	} else if (dtype == DTYPE_U8) {
-		DIVIDE_EACH(u8s, value, divisor);
-	} else if (dtype == DTYPE_I32) {
-		DIVIDE_EACH(i32s, value, divisor);
-	} else {
-		DIVIDE_EACH(i64s, value, divisor);
-	}
-	return value;
-}
-
-INLINE bits
-divide(enum dtype dtype, bits value, uint32_t divisor)
-{
-	if (dtype == DTYPE_F64) {
-		return (bits)((f64s)value / (double)divisor);
-	}
-	return dtype_is_float(dtype) ? (bits)((f32s)value / (float)divisor)
-				     : divide_integers(dtype, value, divisor);
-}
-
-INLINE bits
-load_input(struct recipe recipe, const struct pass *pass, uint32_t input, size_t first,
-	   size_t lanes)
-{
-	bits value = load(recipe.in, pass->inputs[input], first, lanes);
-
+	value = load(recipe.in, pass->inputs[input], span.first + v * span.lanes, span.lanes);
 	if (recipe.in == DTYPE_F16 && recipe.reduction == REDUCTION_SUM && pass->weights != NULL) {
 		return (bits)((f32s)value * (float)pass->weights[input]);
 	}
 	return value;
 }
 
+INLINE void
+store_totals(struct recipe recipe, void *out, struct span span, const bits *totals)
+{
+	UNROLLED
+	for (size_t v = 0; v < span.vectors; v++) {
+		size_t first = span.first + v * span.lanes;
+
+		if (!in_pairs(recipe, span)) {
+			store(recipe.out, out, first, span.lanes, totals[v]);
+		} else if (v % 2 == 0) {
+			store(DTYPE_I32, out, first / 2, span.lanes,
+			      round_off(totals[v], 16) | round_off(totals[v + 1], 16) << 16);
+		}
+	}
+}
+
 /* Reads every input before it writes, since the output may be one of them. */
 INLINE void
-step(struct recipe recipe, const struct pass *pass, size_t first, size_t vectors, size_t lanes)
+step(struct recipe recipe, const struct pass *pass, struct span span)
 {
 	bits totals[UNROLL];
 
 	UNROLLED
-	for (size_t v = 0; v < vectors; v++) {
-		totals[v] = load_input(recipe, pass, 0, first + v * lanes, lanes);
+	for (size_t v = 0; v < span.vectors; v++) {
+		totals[v] = load_input(recipe, pass, 0, span, v);
 	}
 	for (uint32_t input = 1; input < pass->input_count; input++) {
 		UNROLLED
-		for (size_t v = 0; v < vectors; v++) {
-			bits value = load_input(recipe, pass, input, first + v * lanes, lanes);
-
-			totals[v] = apply(recipe.in, recipe.reduction, totals[v], value);
+		for (size_t v = 0; v < span.vectors; v++) {
+			totals[v] = apply(recipe.in, recipe.reduction, totals[v],
+					  load_input(recipe, pass, input, span, v));
 		}
 	}
 	if (recipe.reduction == REDUCTION_SUM && pass->divisor > 1) {
 		UNROLLED
-		for (size_t v = 0; v < vectors; v++) {
+		for (size_t v = 0; v < span.vectors; v++) {
 			totals[v] = divide(recipe.in, totals[v], pass->divisor);
 		}
 	}
-	UNROLLED
-	for (size_t v = 0; v < vectors; v++) {
-		store(recipe.out, pass->out, first + v * lanes, lanes,
-		      canonical(recipe.in, totals[v]));
+	if (dtype_is_float(recipe.in)) {
+		make_canonical(recipe.in, totals, span.vectors);
 	}
+	store_totals(recipe, pass->out, span, totals);
 }
 
 INLINE void
@@ -238,10 +126,10 @@ run(struct recipe recipe, const struct pass *shared)
 	size_t first = 0;
 
 	for (; first + UNROLL * lanes <= pass.count; first += UNROLL * lanes) {
-		step(recipe, &pass, first, UNROLL, lanes);
+		step(recipe, &pass, (struct span){first, UNROLL, lanes});
 	}
 	for (; first < pass.count; first += lanes) {
-		step(recipe, &pass, first, 1, MIN(lanes, pass.count - first));
+		step(recipe, &pass, (struct span){first, 1, MIN(lanes, pass.count - first)});
 	}
 }
 
@@ -318,17 +206,6 @@ widen_bf16(const void *data, void *out, size_t count)
 
 		store(DTYPE_F32, out, first, rest, load(DTYPE_BF16, data, first, rest));
 	}
-}
-
-INLINE bool
-any_set(bits value)
-{
-	uint64_t merged = 0;
-
-	for (size_t i = 0; i < VECTOR_BYTES / sizeof(merged); i++) {
-		merged |= ((u64s)value)[i];
-	}
-	return merged != 0;
 }
 
 static TARGET bool

@@ -2,6 +2,7 @@
 /* Vector types of VECTOR_BYTES, for functions compiled with the attributes in TARGET. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #if defined(__FAST_MATH__) || __FINITE_MATH_ONLY__
@@ -29,6 +30,7 @@ typedef uint16_t halves __attribute__((vector_size(VECTOR_BYTES / 2)));
 #define SPLAT(type, value) ((type){0} + (value))
 
 /* What the file of each instruction set defines. */
+INLINE bool any_set(bits value);
 INLINE u32s widen_halves(halves values);
 INLINE halves narrow_halves(u32s values); /* each below 65536 */
 INLINE f32s f32_from_f16(halves values);
