@@ -1,0 +1,111 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* sml_post(): gives a checked call its staging memory and its place in the queue. */
+#include "libsmlclient/progress.h"
+#include "libsmlclient/staging.h"
+#include "libsmlclient/wait.h"
+
+#define MIN_ARENA_BYTES (2 * MIB_BYTES)
+
+/* A window that stays in the cache between the copy and the daemon's read. */
+static const struct staging_sizes host_sizes = {.window = MIB_BYTES, .step = 256 * KIB_BYTES};
+
+/* A transfer may wait long for its peer, so it shares its space with nothing. */
+static int
+reserve_transfer_space(struct sml_request *request)
+{
+	int rc = heap_alloc(request->heap, request->staging.bytes, false, &request->block);
+
+	if (rc == 0) {
+		request->staging.space = request->block->extent;
+	}
+	return rc;
+}
+
+/* The arena holds two of the largest collective, so that one can start while another ends. */
+static int
+reserve_collective_space(struct sml_request *request)
+{
+	struct sml_group *group = request->group;
+	uint64_t bytes = MAX(2 * request->staging.bytes, MIN_ARENA_BYTES);
+
+	if (bytes <= group->arena_bytes) {
+		return 0;
+	}
+	return heap_alloc(&group->client->heap, roundup(bytes, HEAP_GRANULE), false,
+			  &request->arena);
+}
+
+/* On success the group's lock is held. */
+static int
+enqueue(struct sml_request *request)
+{
+	struct sml_group *group = request->group;
+	int rc = 0;
+
+	staging_plan(request, host_sizes);
+	if (request->staging.bytes > 0) {
+		rc = call_is_transfer(&request->call) ? reserve_transfer_space(request)
+						      : reserve_collective_space(request);
+	}
+	if (rc != 0) {
+		return rc;
+	}
+	group_lock(group);
+	if (group->failure.code != 0) {
+		rc = failure_raise(&group->failure);
+	} else if (request->is_async) {
+		rc = wait_start_thread(group, wait_in_background);
+	}
+	if (rc != 0) {
+		group_unlock(group);
+		return rc;
+	}
+	if (request->arena != NULL) {
+		group->arena_bytes = request->arena->extent.bytes;
+	}
+	progress_add(group, request);
+	return 0;
+}
+
+int
+sml_post(sml_group *group, const struct sml_call *call, sml_request **request)
+{
+	struct sml_request *made;
+	struct sml_call given;
+	bool is_ordered;
+	int rc;
+
+	if (request != NULL) {
+		*request = NULL;
+	}
+	rc = call != NULL ? group_check_joined(group) : fail_null("call");
+	if (rc == 0) {
+		rc = copy_sized_struct(&given, sizeof(given), call, "sml_call");
+	}
+	if (rc == 0) {
+		rc = request_create(group, &given, &made);
+	}
+	if (rc != 0) {
+		return rc;
+	}
+	made->is_async = request != NULL;
+	is_ordered = !call_is_transfer(&made->call);
+	if (is_ordered) {
+		pthread_mutex_lock(&group->post_lock);
+	}
+	rc = enqueue(made);
+	if (is_ordered) {
+		pthread_mutex_unlock(&group->post_lock);
+	}
+	if (rc != 0) {
+		request_free(made);
+		return rc;
+	}
+	if (request == NULL) {
+		return wait_and_release(made, NEVER);
+	}
+	progress_run(group);
+	group_unlock(group);
+	*request = made;
+	return 0;
+}

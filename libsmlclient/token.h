@@ -1,0 +1,8 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* A token's text is "sml1/ADDRESS/SECRET". The 1 is the version of this format. */
+#pragma once
+
+#include "ipc/messages.h"
+
+/* Sets the join's rendezvous and secret. source names where the text came from. */
+int token_parse(const char *text, const char *source, struct ipc_join *join);

@@ -1,0 +1,214 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+#include "libsmlclient/wait.h"
+
+#include "libsmlclient/progress.h"
+
+#include <sched.h>
+#include <signal.h>
+#include <sys/prctl.h>
+
+/* Longer than a small operation takes, which so needs no system call. */
+#define SPIN_NS (100 * NS_PER_US)
+
+static void
+relax(void)
+{
+#if defined(__x86_64__)
+	__builtin_ia32_pause();
+#elif defined(__aarch64__)
+	__asm__ volatile("yield");
+#endif
+}
+
+/* Lets go of the lock for a moment. */
+static void
+take_turns(struct sml_group *group, bool idle)
+{
+	pthread_mutex_unlock(&group->lock);
+	if (idle && group->client->shared_cores) {
+		sched_yield();
+	} else {
+		relax();
+	}
+	while (group->contenders > 0) {
+		sched_yield();
+	}
+	pthread_mutex_lock(&group->lock);
+}
+
+/* Returns whether it found work instead. */
+static bool
+sleep_on_rings(struct sml_group *group, uint64_t timeout_ns)
+{
+	uint32_t seen = atomic_load(&group->rings->wakeups);
+	bool moved;
+
+	progress_ask_for_wakeup(group, true);
+	moved = progress_run(group);
+	if (!moved) {
+		group->sleepers++;
+		pthread_mutex_unlock(&group->lock);
+		ipc_sleep(group->rings, seen, timeout_ns);
+		pthread_mutex_lock(&group->lock);
+		group->sleepers--;
+	}
+	if (group->sleepers == 0) {
+		progress_ask_for_wakeup(group, false);
+	}
+	return moved;
+}
+
+/* Passes the time between two calls of progress_run(). Returns false at the deadline. */
+static bool
+pause_between_runs(struct sml_group *group, bool moved, uint64_t *busy_ns, uint64_t deadline_ns)
+{
+	uint64_t now_ns = clock_now_ns();
+
+	if (now_ns >= deadline_ns) {
+		return false;
+	}
+	if (moved) {
+		*busy_ns = now_ns;
+	}
+	if (now_ns - *busy_ns < SPIN_NS) {
+		take_turns(group, !moved);
+		return true;
+	}
+	progress_check_daemon(group, now_ns);
+	if (sleep_on_rings(group, MIN(deadline_ns - now_ns, CHECK_INTERVAL_NS))) {
+		*busy_ns = now_ns;
+	}
+	return true;
+}
+
+static bool
+is_done(const struct sml_group *group, const struct sml_request *request)
+{
+	return request != NULL ? request->finished : group->unfinished == 0;
+}
+
+void
+wait_for(struct sml_group *group, const struct sml_request *request, uint64_t deadline_ns)
+{
+	uint64_t busy_ns = clock_now_ns();
+
+	group->waiters++;
+	while (!is_done(group, request)) {
+		bool moved = progress_run(group);
+
+		if (!is_done(group, request) &&
+		    !pause_between_runs(group, moved, &busy_ns, deadline_ns)) {
+			progress_check_daemon(group, clock_now_ns());
+			break;
+		}
+	}
+	group->waiters--;
+}
+
+static void
+wait_for_join(struct sml_group *group, const struct sml_request *request, uint64_t deadline_ns)
+{
+	for (uint64_t now_ns = clock_now_ns(); !request->finished && now_ns < deadline_ns;
+	     now_ns = clock_now_ns()) {
+		event_wait(&group->changed, &group->lock, MIN(deadline_ns - now_ns, NS_PER_S));
+	}
+}
+
+int
+wait_and_release(struct sml_request *request, uint64_t deadline_ns)
+{
+	struct sml_group *group = request->group;
+	int rc;
+
+	if (request == group->join_request) {
+		wait_for_join(group, request, deadline_ns);
+	} else if (!request->finished) {
+		wait_for(group, request, deadline_ns);
+	}
+	if (!request->finished) {
+		group_unlock(group);
+		return fail(-EAGAIN, "The operation has not finished yet.");
+	}
+	rc = request->result != 0 ? failure_raise(&group->failure) : 0;
+	group_release_request(group, request);
+	return rc;
+}
+
+int
+sml_wait(sml_request *request, int timeout_ms)
+{
+	int rc = request != NULL ? group_check(request->group) : fail_null("request");
+	bool yields;
+
+	if (rc != 0) {
+		return rc;
+	}
+	yields = timeout_ms == 0 && request->group->client->shared_cores;
+	group_lock(request->group);
+	rc = wait_and_release(request, deadline_after_ms(timeout_ms));
+	if (rc == -EAGAIN && yields) {
+		sched_yield();
+	}
+	return rc;
+}
+
+int
+sml_test(sml_request *request)
+{
+	return sml_wait(request, 0);
+}
+
+bool
+wait_thread_has_work(const struct sml_group *group)
+{
+	uint32_t active = 0;
+
+	if (group->unfinished_async == 0 || group->waiters > 0) {
+		return false;
+	}
+	for (int i = 0; i < QUEUE_COUNT; i++) {
+		active += group->queues[i].active_count;
+	}
+	return group->event_fd >= 0 || group->unfinished_long > 0 || active < group->unfinished;
+}
+
+void *
+wait_in_background(void *argument)
+{
+	struct sml_group *group = argument;
+	uint64_t busy_ns = 0;
+
+	prctl(PR_SET_NAME, "sml-progress");
+	group_lock(group);
+	while (!group->stopping) {
+		if (wait_thread_has_work(group)) {
+			bool moved = progress_run(group);
+
+			if (wait_thread_has_work(group)) {
+				pause_between_runs(group, moved, &busy_ns, NEVER);
+			}
+		} else {
+			event_wait(&group->changed, &group->lock, NEVER);
+			busy_ns = clock_now_ns();
+		}
+	}
+	group_unlock(group);
+	return NULL;
+}
+
+int
+wait_start_thread(struct sml_group *group, void *(*run)(void *group))
+{
+	sigset_t all, before;
+
+	if (group->has_thread) {
+		return 0;
+	}
+	/* The program's signals are for the program's threads. */
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &before);
+	errno = pthread_create(&group->thread, NULL, run, group);
+	group->has_thread = errno == 0;
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	return group->has_thread ? 0 : fail_errno("start the group's thread");
+}
