@@ -3,6 +3,9 @@
  * Packet p of a slice uses slot (p + shift) mod W and waits for that slot's last result, so each
  * slot has one request out at most. An int32 packet p holds block p. A float32 packet p holds the
  * exponent of block p and the values of block p - lag, scaled by the exponent in result p - lag.
+ *
+ * A request is resent once a later one has been answered, or after silence. Round trips are no
+ * guide, because each includes the slowest worker's lateness and timeouts.
  */
 #include "proto/switchml_worker.h"
 
@@ -19,15 +22,14 @@
 
 #define RESEND_MIN_NS (4 * NS_PER_MS)
 #define RESEND_MAX_NS (500 * NS_PER_MS)
-#define FIRST_ROUND_TRIP_NS (5 * NS_PER_MS)
-#define ROUND_TRIP_SMOOTHING 16
 
-enum slot_state { SLOT_IDLE, SLOT_QUEUED, SLOT_BUILT, SLOT_SENT, SLOT_RESENT };
+enum slot_state { SLOT_IDLE, SLOT_QUEUED, SLOT_BUILT, SLOT_SENT };
 
 struct slot {
 	TAILQ_ENTRY(slot) link; /* in unsent or unanswered, unless idle */
 	enum slot_state state;
 	uint64_t packet; /* all of this slot's earlier packets have been answered */
+	uint64_t first_sent_ns;
 	uint64_t sent_ns;
 	struct switchml_header last_sent[2];  /* for each set; kind 0: never used */
 	float scale;			      /* of the block whose exponent came back here */
@@ -63,8 +65,8 @@ struct switchml_worker {
 	struct slot_queue unsent;
 	struct slot_queue unanswered; /* by time of sending */
 	uint64_t waiting_since_ns;
-	uint64_t round_trip_ns;
-	uint64_t resend_ns;	/* doubles while nothing sent just once is answered */
+	uint64_t overtaken_ns;	/* requests sent before this should have been answered */
+	uint64_t silence_ns;	/* how much of it causes resends; doubles each time */
 	uint64_t backed_off_ns; /* when it last did */
 	struct slot slots[];
 };
@@ -127,13 +129,6 @@ probe_value(const struct switchml_shape *shape)
 	return shape->threads << 22 | shape->window << 9 | shape->packet_elements;
 }
 
-static void
-reset_resend_time(struct switchml_worker *worker)
-{
-	/* No variance term: samples include the timeouts of peers, which would feed each other. */
-	worker->resend_ns = CLAMP(2 * worker->round_trip_ns, RESEND_MIN_NS, RESEND_MAX_NS);
-}
-
 struct switchml_worker *
 switchml_worker_create(const struct switchml_shape *shape, uint32_t thread,
 		       const struct switchml_worker_io *io)
@@ -146,7 +141,7 @@ switchml_worker_create(const struct switchml_shape *shape, uint32_t thread,
 	worker->shape = *shape;
 	worker->io = *io;
 	worker->thread = thread;
-	worker->round_trip_ns = FIRST_ROUND_TRIP_NS;
+	worker->silence_ns = RESEND_MIN_NS;
 	TAILQ_INIT(&worker->unsent);
 	TAILQ_INIT(&worker->unanswered);
 	return worker;
@@ -168,25 +163,22 @@ assign_packet(struct switchml_worker *worker, struct slot *slot, uint64_t packet
 }
 
 static void
-begin_slice(struct switchml_worker *worker, const struct slice *slice, uint64_t now_ns)
+begin_slice(struct switchml_worker *worker, const struct slice *slice)
 {
 	assert(switchml_worker_finished(worker));
 	worker->slice = *slice;
-	worker->backed_off_ns = now_ns;
-	reset_resend_time(worker);
 	for (uint64_t packet = 0; packet < MIN(worker->shape.window, slice->packets); packet++)
 		assign_packet(worker, slot_of(worker, packet), packet);
 }
 
 void
-switchml_worker_start_probe(struct switchml_worker *worker, uint64_t now_ns)
+switchml_worker_start_probe(struct switchml_worker *worker)
 {
-	begin_slice(worker, &(struct slice){.probe = true, .packets = 1}, now_ns);
+	begin_slice(worker, &(struct slice){.probe = true, .packets = 1});
 }
 
 void
-switchml_worker_start(struct switchml_worker *worker, uint64_t elements, enum switchml_type type,
-		      uint64_t now_ns)
+switchml_worker_start(struct switchml_worker *worker, uint64_t elements, enum switchml_type type)
 {
 	const struct switchml_shape *shape = &worker->shape;
 	uint64_t share = elements / shape->threads;
@@ -204,7 +196,7 @@ switchml_worker_start(struct switchml_worker *worker, uint64_t elements, enum sw
 	slice.lag = type == SWITCHML_FLOAT32 ? MIN(shape->window, slice.blocks) : 0;
 	slice.packets = slice.blocks + slice.lag;
 	worker->next_shift = (slice.shift + slice.packets) % (2 * (uint64_t)shape->window);
-	begin_slice(worker, &slice, now_ns);
+	begin_slice(worker, &slice);
 }
 
 /* Pads with zeros. */
@@ -301,12 +293,12 @@ resend_overdue(struct switchml_worker *worker, uint64_t now_ns)
 
 		if (!transmit(worker, &worker->unanswered, slot, now_ns))
 			break;
-		slot->state = SLOT_RESENT;
 		worker->stats.resent++;
 		sent = true;
 	}
-	if (sent && now_ns - worker->backed_off_ns >= worker->resend_ns) {
-		worker->resend_ns = MIN(2 * worker->resend_ns, RESEND_MAX_NS);
+	if (sent &&
+	    now_ns - MAX(worker->waiting_since_ns, worker->backed_off_ns) >= worker->silence_ns) {
+		worker->silence_ns = MIN(2 * worker->silence_ns, RESEND_MAX_NS);
 		worker->backed_off_ns = now_ns;
 	}
 	return sent;
@@ -325,6 +317,7 @@ switchml_worker_poll(struct switchml_worker *worker, uint64_t now_ns)
 		if (!transmit(worker, &worker->unsent, slot, now_ns))
 			break;
 		slot->state = SLOT_SENT;
+		slot->first_sent_ns = now_ns;
 		if (!worker->slice.probe)
 			slot->last_sent[set_of(&slot->header)] = slot->header;
 		sent = true;
@@ -354,14 +347,9 @@ static void
 retire_request(struct switchml_worker *worker, struct slot *slot, uint64_t now_ns)
 {
 	struct slice *slice = &worker->slice;
-	bool first_batch = slot->packet < worker->shape.window; /* also waits for late workers */
 
-	if (slot->state == SLOT_SENT && !first_batch) {
-		worker->round_trip_ns -= worker->round_trip_ns / ROUND_TRIP_SMOOTHING;
-		worker->round_trip_ns += (now_ns - slot->sent_ns) / ROUND_TRIP_SMOOTHING;
-	}
-	if (slot->state == SLOT_SENT || first_batch)
-		reset_resend_time(worker);
+	worker->overtaken_ns = MAX(worker->overtaken_ns, slot->first_sent_ns);
+	worker->silence_ns = RESEND_MIN_NS;
 	worker->waiting_since_ns = now_ns;
 	TAILQ_REMOVE(&worker->unanswered, slot, link);
 	assign_packet(worker, slot, slot->packet + worker->shape.window);
@@ -414,7 +402,7 @@ accept_result(struct switchml_worker *worker, struct slot *slot,
 static bool
 awaits(const struct slot *slot, const struct switchml_header *reply)
 {
-	return slot->state >= SLOT_SENT && slot->header.pool_be == reply->pool_be;
+	return slot->state == SLOT_SENT && slot->header.pool_be == reply->pool_be;
 }
 
 static int
@@ -460,7 +448,11 @@ switchml_worker_deadline(const struct switchml_worker *worker)
 {
 	const struct slot *oldest = TAILQ_FIRST(&worker->unanswered);
 
-	return oldest == NULL ? NEVER : oldest->sent_ns + worker->resend_ns;
+	if (oldest == NULL)
+		return NEVER;
+	if (oldest->sent_ns < worker->overtaken_ns)
+		return oldest->sent_ns + RESEND_MIN_NS;
+	return MAX(oldest->sent_ns, worker->waiting_since_ns) + worker->silence_ns;
 }
 
 bool

@@ -59,11 +59,11 @@ void switchml_worker_destroy(struct switchml_worker *worker);
  * Proves the path with one full-size packet, which all workers must send, on a slot that jobs never
  * use. At most once, before the first job. Runs like a job, but takes no job number.
  */
-void switchml_worker_start_probe(struct switchml_worker *worker, uint64_t now_ns);
+void switchml_worker_start_probe(struct switchml_worker *worker);
 
 /* Once the last job has finished. Every thread starts every job, even if its slice is empty. */
 void switchml_worker_start(struct switchml_worker *worker, uint64_t elements,
-			   enum switchml_type type, uint64_t now_ns);
+			   enum switchml_type type);
 
 /* Sends what is due, and retries input that was not ready. Returns whether it sent anything. */
 bool switchml_worker_poll(struct switchml_worker *worker, uint64_t now_ns);
