@@ -10,3 +10,6 @@ $(BUILD)/bin/sml-switch: $(call objects,tools/switchml/main.c) $(SWITCH_PARTS) \
 	$(call objects,$(addprefix daemon/,core/error.c core/text.c control/resolve.c \
 		control/switchml_grpc.c control/switchml_rpc.c))
 	$(link)
+
+$(addprefix $(BUILD)/tests/test_switchml_,captures session worker): $(SWITCH_PARTS) \
+	$(call objects,tests/switchml/rig.c)
