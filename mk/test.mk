@@ -1,6 +1,23 @@
 # SPDX-License-Identifier: Apache-2.0
 # The test suites as a whole. A part adds its own to TEST_SUITES.
 
+TEST_SUITES += test-unit
+
+# Suites take turns, since each keeps the cores busy, and a failure does not hide the later ones.
+.PHONY: test
+test: test-packages ## Run the unit, simulator and end-to-end tests
+	@$(MAKE) $(SUBMAKE_FLAGS) all
+	@failed=; \
+	for suite in $(sort $(TEST_SUITES)) test-e2e; do \
+		$(MAKE) $(SUBMAKE_FLAGS) $$suite || failed="$$failed $$suite"; \
+	done; \
+	if [ -n "$$failed" ]; then echo "Failed:$$failed" >&2; exit 1; fi
+
+.PHONY: test-sanitize
+test-sanitize: ## Run `make test` under AddressSanitizer and UndefinedBehaviorSanitizer
+	@UBSAN_OPTIONS=print_stacktrace=1 $(MAKE) --no-print-directory BUILD=$(BUILD)/sanitize \
+		SANITIZE=address,undefined test
+
 .PHONY: test-e2e
 test-e2e: all ## Run the tests of real daemons; PYTEST_ARGS='-k NAME' picks some
 	BUILD=$(BUILD) $(SYSTEM_PYTHON) -m pytest tests/e2e $(PYTEST_ARGS)

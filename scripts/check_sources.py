@@ -1,0 +1,80 @@
+# SPDX-License-Identifier: Apache-2.0
+"""check_sources.py FILE...: checks licence lines, and that each folder includes only its layers."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+from fnmatch import fnmatch
+from pathlib import Path
+
+DPDK = "<dpdk>"
+PUBLIC_HEADER = "libsmlclient/include/sml.h"
+SEARCH_PATH = (".", "daemon", "libsmlclient/include")
+
+# What a file may include besides system headers and its own folder's. The first match applies.
+LAYERS = {
+    "ipc/*": [PUBLIC_HEADER],
+    "libsmlclient/*": ["ipc/*"],
+    "daemon/core/*": [PUBLIC_HEADER, "ipc/*"],
+    "daemon/reduce/*": [PUBLIC_HEADER, "daemon/core/*"],
+    "daemon/proto/*": [PUBLIC_HEADER, "ipc/*", "daemon/core/*", "daemon/reduce/*"],
+    "daemon/flow/*": ["ipc/clock.h", "daemon/core/*", DPDK],
+    "daemon/lcore/*": [
+        PUBLIC_HEADER,
+        "ipc/*",
+        "daemon/core/*",
+        "daemon/proto/*",
+        "daemon/flow/*",
+        DPDK,
+    ],
+    "daemon/control/*": [PUBLIC_HEADER, "ipc/*", "daemon/core/*", "daemon/proto/*wire.h"],
+    "daemon/*": [PUBLIC_HEADER, "ipc/*"],
+    # The software switch is the other end of the daemon's SwitchML formats, and shares them.
+    "tools/switchml/*": ["ipc/clock.h", "daemon/core/*", "daemon/*/switchml_*", "*/resolve.h"],
+    "tools/*": [PUBLIC_HEADER, "ipc/*"],
+    "examples/*": [PUBLIC_HEADER],
+    "*": ["*"],
+}
+# Time reaches the protocol as an argument, which lets the simulator drive it.
+FORBIDDEN = {"daemon/proto/*": ["ipc/clock.h", "ipc/socket.h", "time.h", "unistd.h", "sys/socket.h"]}
+
+
+def includes(path: Path) -> Iterator[tuple[int, str, bool]]:
+    """Each include's line, its name, and whether it is the project's or DPDK's."""
+    for number, line in enumerate(path.read_text().splitlines(), 1):
+        match = re.match(r'\s*#\s*include\s*["<]([^">]+)[">]', line)
+        if not match:
+            continue
+        candidates = (Path(folder, match[1]) for folder in (path.parent, *SEARCH_PATH))
+        if found := next((candidate for candidate in candidates if candidate.is_file()), None):
+            yield number, os.path.normpath(found), True
+        elif match[1].startswith("rte_"):
+            yield number, DPDK, True
+        else:
+            yield number, match[1], False
+
+
+def layer_problems(path: Path) -> Iterator[str]:
+    layer = next(pattern for pattern in LAYERS if fnmatch(str(path), pattern))
+    own = f"tools/{path.parts[1]}/*" if layer == "tools/*" else layer
+    for number, name, layered in includes(path):
+        allowed = not layered or any(fnmatch(name, other) for other in [own, *LAYERS[layer]])
+        if not allowed or name in FORBIDDEN.get(layer, ()):
+            yield f"{path}:{number}: {layer} may not include {name}"
+
+
+def problems(path: Path) -> Iterator[str]:
+    if not any("SPDX-License-Identifier:" in line for line in path.read_text().splitlines()[:2]):
+        yield f"{path}:1: the SPDX line is missing"
+    if path.suffix in (".c", ".h"):
+        yield from layer_problems(path)
+
+
+def main() -> None:
+    found = [problem for name in sys.argv[1:] for problem in problems(Path(name))]
+    sys.exit("\n".join(found) or None)
+
+
+if __name__ == "__main__":
+    main()

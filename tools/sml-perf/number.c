@@ -1,0 +1,75 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+#include "number.h"
+
+#include <math.h>
+#include <string.h>
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "an element is a word's first bytes");
+
+struct float_format {
+	unsigned fraction_bits;
+	unsigned sign_bit;
+	int bias;
+};
+
+static struct float_format
+format_of(const struct type *type)
+{
+	unsigned exponent_bits = 8 * type->bytes - type->precision;
+
+	return (struct float_format){type->precision - 1, 8 * type->bytes - 1,
+				     (1 << (exponent_bits - 1)) - 1};
+}
+
+void
+number_store_float(const struct type *type, double value, void *element)
+{
+	struct float_format format = format_of(type);
+	uint64_t bits = 0;
+	int exponent;
+
+	if (value != 0) {
+		double significand = ldexp(frexp(fabs(value), &exponent), (int)type->precision);
+
+		/* The significand's leading bit adds one to the exponent. */
+		bits = ((uint64_t)(exponent + format.bias - 2) << format.fraction_bits) +
+		       (uint64_t)nearbyint(significand);
+	}
+	bits |= (uint64_t)(signbit(value) != 0) << format.sign_bit;
+	memcpy(element, &bits, type->bytes);
+}
+
+/* Inf and NaN come out above every finite value of the type, which is as good for a comparison. */
+double
+number_load_float(const struct type *type, const void *element)
+{
+	struct float_format format = format_of(type);
+	uint64_t leading_bit = UINT64_C(1) << format.fraction_bits;
+	uint64_t sign = UINT64_C(1) << format.sign_bit;
+	uint64_t bits = 0;
+
+	memcpy(&bits, element, type->bytes);
+
+	int exponent = (int)((bits & ~sign) >> format.fraction_bits);
+	uint64_t fraction = bits & (leading_bit - 1);
+	uint64_t significand = exponent > 0 ? fraction | leading_bit : 2 * fraction;
+	double size =
+		ldexp((double)significand, exponent - format.bias - (int)format.fraction_bits);
+
+	return (bits & sign) != 0 ? -size : size;
+}
+
+int64_t
+number_wrap_integer(const struct type *type, uint64_t bits)
+{
+	unsigned unused = 64 - 8 * type->bytes;
+
+	return type->is_signed ? (int64_t)(bits << unused) >> unused
+			       : (int64_t)(bits << unused >> unused);
+}
+
+void
+number_store_integer(const struct type *type, int64_t value, void *element)
+{
+	memcpy(element, &value, type->bytes);
+}
