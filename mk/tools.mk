@@ -4,7 +4,7 @@
 # Debian's own interpreter sees the python3-* packages, which one from pyenv or conda does not.
 SYSTEM_PYTHON ?= $(firstword $(wildcard /usr/bin/python3) python3)
 
-all: $(BUILD)/bin/sml-local
+all: $(BUILD)/bin/sml-local $(BUILD)/bin/sml-perf
 
 # A zip application is one file, which runs wherever it is installed.
 $(BUILD)/bin/sml-local: $(wildcard tools/sml-local/sml_local/*.py)

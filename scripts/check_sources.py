@@ -37,7 +37,9 @@ LAYERS = {
     "*": ["*"],
 }
 # Time reaches the protocol as an argument, which lets the simulator drive it.
-FORBIDDEN = {"daemon/proto/*": ["ipc/clock.h", "ipc/socket.h", "time.h", "unistd.h", "sys/socket.h"]}
+FORBIDDEN = {
+    "daemon/proto/*": ["ipc/clock.h", "ipc/socket.h", "time.h", "unistd.h", "sys/socket.h"]
+}
 
 
 def includes(path: Path) -> Iterator[tuple[int, str, bool]]:

@@ -41,12 +41,12 @@ void
 buffer_upload(const struct buffer *buffer, size_t bytes)
 {
 	if (buffer->kind == MEMORY_CUDA)
-		cuda_copy(buffer->data, buffer->view, bytes);
+		cuda_upload(buffer->data, buffer->view, bytes);
 }
 
 void
 buffer_download(const struct buffer *buffer, size_t bytes)
 {
 	if (buffer->kind == MEMORY_CUDA)
-		cuda_copy(buffer->view, buffer->data, bytes);
+		cuda_download(buffer->view, buffer->data, bytes);
 }

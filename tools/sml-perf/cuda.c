@@ -16,12 +16,12 @@ static struct {
 	int (*cuDeviceGet)(int *device, int ordinal);
 	int (*cuDevicePrimaryCtxRetain)(void **context, int device);
 	int (*cuCtxSetCurrent)(void *context);
-	int (*cuCtxSynchronize)(void);
 	int (*cuStreamCreate)(void **stream, unsigned flags);
 	int (*cuStreamSynchronize)(void *stream);
 	int (*cuMemAlloc_v2)(void **memory, size_t bytes);
 	int (*cuMemFree_v2)(void *memory);
-	int (*cuMemcpy)(void *to, const void *from, size_t bytes);
+	int (*cuMemcpyHtoD_v2)(void *to, const void *from, size_t bytes);
+	int (*cuMemcpyDtoH_v2)(void *to, const void *from, size_t bytes);
 } driver;
 
 #define LOAD(library, name) (driver.name = find(library, #name))
@@ -61,12 +61,12 @@ load_driver(void)
 	LOAD(library, cuDeviceGet);
 	LOAD(library, cuDevicePrimaryCtxRetain);
 	LOAD(library, cuCtxSetCurrent);
-	LOAD(library, cuCtxSynchronize);
 	LOAD(library, cuStreamCreate);
 	LOAD(library, cuStreamSynchronize);
 	LOAD(library, cuMemAlloc_v2);
 	LOAD(library, cuMemFree_v2);
-	LOAD(library, cuMemcpy);
+	LOAD(library, cuMemcpyHtoD_v2);
+	LOAD(library, cuMemcpyDtoH_v2);
 }
 
 static unsigned long
@@ -126,10 +126,16 @@ cuda_free(void *memory)
 }
 
 void
-cuda_copy(void *to, const void *from, size_t bytes)
+cuda_upload(void *device, const void *host, size_t bytes)
 {
-	CALL(cuMemcpy, to, from, bytes);
-	check("cuCtxSynchronize", driver.cuCtxSynchronize());
+	CALL(cuMemcpyHtoD_v2, device, host, bytes);
+	cuda_synchronize(NULL); /* the copy may still be under way from the driver's own buffer */
+}
+
+void
+cuda_download(void *host, const void *device, size_t bytes)
+{
+	CALL(cuMemcpyDtoH_v2, host, device, bytes);
 }
 
 void

@@ -11,6 +11,8 @@ void *cuda_create_stream(void);
 void *cuda_allocate(size_t bytes);
 void cuda_free(void *memory);
 
-/* Copies either way, and returns when the copy is done. */
-void cuda_copy(void *to, const void *from, size_t bytes);
+/* These return when the copy is done. */
+void cuda_upload(void *device, const void *host, size_t bytes);
+void cuda_download(void *host, const void *device, size_t bytes);
+
 void cuda_synchronize(void *stream);
