@@ -4,12 +4,6 @@
 
 #include <errno.h>
 
-uint32_t
-switchml_window(uint32_t max_outstanding_packets, uint32_t threads)
-{
-	return (max_outstanding_packets + (threads - 1) / 2) / threads; /* ties round down */
-}
-
 int
 switchml_shape_check(const struct switchml_shape *shape, struct error *error)
 {

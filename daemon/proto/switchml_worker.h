@@ -14,7 +14,7 @@
 struct switchml_shape {
 	uint32_t workers;	  /* N */
 	uint32_t threads;	  /* T */
-	uint32_t window;	  /* W, for each thread: see switchml_window() */
+	uint32_t window;	  /* W: max_outstanding_packets / T */
 	uint32_t packet_elements; /* K */
 };
 
@@ -40,9 +40,6 @@ struct switchml_worker_stats {
 };
 
 struct switchml_worker;
-
-/* W: SwitchML's max_outstanding_packets, rounded to a multiple of threads and shared among them. */
-uint32_t switchml_window(uint32_t max_outstanding_packets, uint32_t threads);
 
 /* 0 if a switch can serve this shape; otherwise explains. */
 int switchml_shape_check(const struct switchml_shape *shape, struct error *error);

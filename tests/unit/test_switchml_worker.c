@@ -349,7 +349,6 @@ test_shapes_that_a_switch_cannot_serve_are_refused(void)
 		CU_ASSERT_FALSE(switchml_shape_check(&fit[i], &error));
 	for (size_t i = 0; i < ARRAY_SIZE(unfit); i++)
 		CU_ASSERT(switchml_shape_check(&unfit[i], &error) < 0);
-	CU_ASSERT(switchml_window(10, 4) == 2 && switchml_window(11, 4) == 3);
 }
 
 RUN_TESTS(TEST(test_300_mixed_jobs_stay_within_the_bound_with_and_without_loss),
