@@ -10,8 +10,6 @@
 #include <net/ethernet.h>
 #include <stdint.h>
 
-#define SWITCHML_CONTROLLER_PORT 50099
-
 struct event_base;
 struct switchml_session;
 
