@@ -1,0 +1,239 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* Checks of the NIC and the daemon's way to it. */
+#include "tools/smlctl/doctor/checks.h"
+#include "tools/smlctl/host/config.h"
+#include "tools/smlctl/host/files.h"
+#include "tools/smlctl/host/instance.h"
+#include "tools/smlctl/host/network.h"
+#include "tools/smlctl/host/pci.h"
+#include "tools/smlctl/host/program.h"
+#include "tools/smlctl/host/values.h"
+
+#include <net/if.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#define VENDOR_AMAZON 0x1d0f
+#define ENA_QUEUE_BAR 2
+
+static const char *
+setup_command(const struct patient *patient)
+{
+	return textf("sudo smlctl setup %s%s%s", patient->pci,
+		     patient->instance[0] != '\0' ? " --instance " : "", patient->instance);
+}
+
+static bool
+may_use(const char *user, const struct stat *node)
+{
+	const char *uid = text_at(split(program_output(ARGV("id", "-u", user)), "\n"), 0);
+	json_t *groups = split(program_output(ARGV("id", "-G", user)), " \n");
+	mode_t mode = node->st_mode;
+
+	if (same(uid, textf("%u", node->st_uid))) {
+		mode >>= 6;
+	} else if (has_text(groups, textf("%u", node->st_gid))) {
+		mode >>= 3;
+	}
+	return same(uid, "0") || ((mode & S_IROTH) != 0 && (mode & S_IWOTH) != 0);
+}
+
+static void
+check_device_file(struct patient *patient, const char *path, const char *device_class)
+{
+	const char *user =
+		patient->under_systemd ? instance_property(patient->instance, "User") : NULL;
+	struct stat node;
+
+	if (stat(file_real_path(path), &node) < 0) {
+		report_finding(patient, "permissions", textf("%s is missing", path),
+			       "sudo udevadm trigger --action=add");
+	} else if (!same(user, "") && !may_use(user, &node)) {
+		report_finding(patient, "permissions",
+			       textf("%s may not open %s",
+				     user != NULL ? textf("The user %s", user) : "You", path),
+			       textf("sudo chown %s %s && sudo chmod u+rw %s",
+				     user != NULL ? user : "$USER", path, path));
+	} else if (user != NULL &&
+		   same(instance_property(patient->instance, "DevicePolicy"), "closed")) {
+		const char *allowed = instance_property(patient->instance, "DeviceAllow");
+
+		if (strstr(allowed, device_class) == NULL && strstr(allowed, path) == NULL) {
+			report_finding(patient, "permissions",
+				       textf("The unit's sandbox hides %s", path),
+				       setup_command(patient));
+		}
+	}
+}
+
+static void
+check_bifurcated(struct patient *patient, const char *wanted)
+{
+	const char *pci = patient->pci;
+	const char *verbs = text_at(file_list(pci_path(pci, "infiniband_verbs")), 0);
+
+	if (!same(pci_driver(pci), wanted)) {
+		report_finding(patient, "driver",
+			       textf("DPDK drives the Mellanox card %s only through %s, which does "
+				     "not have it",
+				     pci, wanted),
+			       textf("sudo dpdk-devbind.py --bind %s %s", wanted, pci));
+	} else if (verbs == NULL) {
+		report_finding(patient, "driver",
+			       textf("%s has no Verbs device, so DPDK finds no port", pci),
+			       textf("sudo modprobe -a ib_uverbs %s", pci_verbs_module(wanted)));
+	} else {
+		check_device_file(patient, textf("/dev/infiniband/%s", verbs),
+				  "char-infiniband_verbs");
+	}
+}
+
+static void
+check_vfio(struct patient *patient)
+{
+	const char *pci = patient->pci;
+	const char *driver = pci_driver(pci);
+	const char *blocker = pci_group_blocker(pci);
+
+	if (same(driver, "igb_uio") || same(driver, "uio_pci_generic")) {
+		return; /* someone's own choice, which needs neither an IOMMU nor VFIO's files */
+	}
+	if (!pci_has_iommu(pci) && !same(file_line(NO_IOMMU_PARAMETER), "Y")) {
+		report_finding(patient, "iommu",
+			       textf("No IOMMU covers %s; " IOMMU_ADVICE
+				     ", or on a cloud VM go without",
+				     pci),
+			       textf("%s --no-iommu", setup_command(patient)));
+	} else if (blocker != NULL) {
+		report_finding(patient, "iommu",
+			       textf("%s shares its IOMMU group with %s, which %s drives", pci,
+				     blocker, pci_driver(blocker)),
+			       textf("sudo dpdk-devbind.py --unbind %s  # only if the host can do "
+				     "without it",
+				     blocker));
+	} else if (!same(driver, VFIO_DRIVER)) {
+		report_finding(patient, "driver",
+			       textf("%s is bound to %s, not to " VFIO_DRIVER, pci,
+				     driver[0] != '\0' ? driver : "no driver"),
+			       setup_command(patient));
+	} else if (pci_vfio_node(pci) != NULL) {
+		check_device_file(patient, pci_vfio_node(pci), "char-vfio");
+	}
+}
+
+/* The kernel's list of mappings knows; without one, only a patched vfio-pci is built out of tree.
+ */
+static bool
+combines_writes(const char *pci)
+{
+	const char *bar = text_at(split(file_text(pci_path(pci, "resource")), "\n"), ENA_QUEUE_BAR);
+	json_t *mappings = split(file_text("/sys/kernel/debug/x86/pat_memtype_list"), "\n");
+	const char *taint = file_line("/sys/module/vfio_pci/taint");
+	const char *mapping;
+
+	for (size_t i = 0; bar != NULL && (mapping = text_at(mappings, i)) != NULL; i++) {
+		const char *start = strstr(mapping, "0x");
+
+		if (start != NULL && strtoull(start, NULL, 16) == strtoull(bar, NULL, 16)) {
+			return strstr(mapping, "write-combining") != NULL;
+		}
+	}
+	return taint != NULL && strchr(taint, 'O') != NULL;
+}
+
+/* Newer ENA cards take each packet's header through a memory window, word by word if uncached. */
+static void
+check_write_combining(struct patient *patient)
+{
+	const char *pci = patient->pci;
+
+	if (file_number(pci_path(pci, "vendor"), 0) == VENDOR_AMAZON &&
+	    same(pci_driver(pci), VFIO_DRIVER) &&
+	    file_exists(pci_path(pci, textf("resource%d_wc", ENA_QUEUE_BAR))) &&
+	    !combines_writes(pci)) {
+		report_finding(patient, "write-combining",
+			       textf("vfio-pci maps the ENA card %s without write combining, which "
+				     "makes sending slow",
+				     pci),
+			       "git clone https://github.com/amzn/amzn-drivers && cd "
+			       "amzn-drivers/userspace/dpdk/enav2-vfio-patch && sudo "
+			       "./get-vfio-with-wc.sh");
+	}
+}
+
+static void
+check_interface(struct patient *patient, const char *name)
+{
+	long mtu = config_number(patient->values, "port.mtu", DEFAULT_MTU);
+	long kernel_mtu = file_number(interface_path(name, "mtu"), 0);
+
+	if (!file_exists(interface_path(name, ""))) {
+		report_finding(patient, "device", textf("There is no interface %s", name),
+			       edit_command(patient, "take its new name from 'ip link'"));
+		return;
+	}
+	if ((file_number(interface_path(name, "flags"), 0) & IFF_UP) == 0) {
+		report_finding(patient, "link", textf("%s is down", name),
+			       textf("sudo ip link set %s up", name));
+	} else if (file_number(interface_path(name, "carrier"), 1) == 0) {
+		report_finding(
+			patient, "link", textf("%s has no carrier", name),
+			textf("sudo ethtool %s  # then check the cable and the switch's port",
+			      name));
+	}
+	if (kernel_mtu < mtu) {
+		report_finding(
+			patient, "mtu",
+			textf("port.mtu is %ld, but %s has an MTU of %ld", mtu, name, kernel_mtu),
+			textf("sudo ip link set %s mtu %ld", name, mtu));
+	}
+}
+
+/* Only the daemon sees a port that the kernel has lost. */
+static void
+check_port(struct patient *patient)
+{
+	const json_t *port = json_object_get(patient->status, "port");
+	const char *restart = textf("sudo systemctl restart %s", instance_unit(patient->instance));
+	long mtu = config_number(patient->values, "port.mtu", DEFAULT_MTU);
+
+	if (json_is_false(json_object_get(port, "link_up"))) {
+		report_finding(
+			patient, "link",
+			textf("The link of %s is down", text_of(patient->values, "port.device")),
+			textf("journalctl -u %s -g link  # then check the cable and the switch's "
+			      "port",
+			      instance_unit(patient->instance)));
+	}
+	if (config_number(port, "mtu", mtu) != mtu) {
+		report_finding(patient, "mtu",
+			       textf("port.mtu is %ld, but the daemon runs with %ld", mtu,
+				     number_of(port, "mtu")),
+			       restart);
+	}
+}
+
+void
+check_nic(struct patient *patient)
+{
+	const char *pci = patient->pci;
+	const char *interface = text_of(patient->values, "port.kernel_interface");
+
+	if (pci != NULL && !pci_is_nic(pci)) {
+		report_finding(
+			patient, "device", textf("There is no NIC at %s", pci),
+			edit_command(patient,
+				     "take port.device from 'dpdk-devbind.py --status-dev net'"));
+	} else if (pci != NULL && pci_bifurcated_driver(pci) != NULL) {
+		check_bifurcated(patient, pci_bifurcated_driver(pci));
+	} else if (pci != NULL) {
+		check_vfio(patient);
+		check_write_combining(patient);
+	}
+	if (interface[0] != '\0') {
+		check_interface(patient, interface);
+	} else if (text_of(patient->values, "port.device")[0] != '\0') {
+		check_port(patient);
+	}
+}

@@ -1,0 +1,28 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* Reads a daemon's configuration file. Judging its values is left to `smld --check`. */
+#pragma once
+
+#include <jansson.h>
+
+/* The defaults of docs/configuration.md that set-up builds on. */
+#define DEFAULT_CONTROL_PORT 7730
+#define DEFAULT_UDP_PORT 7740
+#define DEFAULT_MTU 1500
+#define DEFAULT_BUFFERS_MIB 128
+#define MIN_MTU 576
+#define MAX_MTU 9600
+#define MAX_LCORES 16
+#define UDP_PORTS_PER_DAEMON 16
+
+/* An object with keys such as "port.mtu", or NULL and *problem as "line N: cause". */
+json_t *config_parse(const char *text, const char **problem);
+
+/* The same for an instance's file; empty if that is missing or broken. */
+json_t *config_values(const char *instance);
+
+long config_number(const json_t *values, const char *key, long otherwise);
+long config_lcore_count(const json_t *values);
+const char *config_socket(const json_t *values);
+
+/* The PCI address in port.device, in full; NULL for a virtual device or none. */
+const char *config_pci_address(const json_t *values);

@@ -1,0 +1,19 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* The 2 MiB hugepages of a daemon, on its NIC's NUMA node, or anywhere for node -1. */
+#pragma once
+
+#include <jansson.h>
+
+#define HUGEPAGE_MIB 2
+
+/* From the configuration's values; 0 if the daemon runs without. */
+long hugepages_needed(const json_t *values);
+
+/* counter is "nr_hugepages" or "free_hugepages". */
+const char *hugepages_path(long node, long page_mib, const char *counter);
+
+/*
+ * Grows or shrinks the pool until it has this many pages on the instance's account, and leaves
+ * those that others reserved alone. Returns an exit_code.
+ */
+int hugepages_reserve(const char *instance, long node, long pages);

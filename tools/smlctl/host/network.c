@@ -1,0 +1,161 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+#include "tools/smlctl/host/network.h"
+
+#include "tools/smlctl/command.h"
+#include "tools/smlctl/host/files.h"
+#include "tools/smlctl/host/program.h"
+#include "tools/smlctl/host/values.h"
+
+#include <arpa/inet.h>
+#include <stdlib.h>
+#include <string.h>
+
+static int
+read_list(const char *const *argv, json_t **list)
+{
+	struct program_result result = program_run(argv);
+
+	if (result.complaint != NULL) {
+		return fail(EXIT_FAILED, "%s", result.complaint);
+	}
+	*list = keep(json_loads(result.output, 0, NULL));
+	if (!json_is_array(*list)) {
+		return fail(EXIT_FAILED, "'%s' printed no JSON; install iproute2 4.17 or later.",
+			    program_describe(argv));
+	}
+	return EXIT_OK;
+}
+
+static int
+add_routes(struct network *network, int family)
+{
+	json_t *routes = NULL;
+	json_t *route;
+	size_t i;
+	int status = read_list(
+		ARGV("ip", "-json", textf("-%d", family), "route", "show", "table", "all"),
+		&routes);
+
+	json_array_foreach (routes, i, route) {
+		json_object_set_new(route, "family", json_integer(family));
+		json_array_append(network->routes, route);
+	}
+	return status;
+}
+
+int
+network_read(struct network *network)
+{
+	int status = read_list(ARGV("ip", "-json", "address", "show"), &network->interfaces);
+
+	network->routes = keep(json_array());
+	if (status == EXIT_OK) {
+		status = add_routes(network, 4);
+	}
+	if (status == EXIT_OK && file_exists("/proc/net/if_inet6")) {
+		status = add_routes(network, 6);
+	}
+	return status;
+}
+
+json_t *
+network_interface(const struct network *network, const char *name)
+{
+	json_t *interface;
+	size_t i;
+
+	json_array_foreach (network->interfaces, i, interface) {
+		if (same(text_of(interface, "ifname"), name) ||
+		    has_text(json_object_get(interface, "altnames"), name)) {
+			return interface;
+		}
+	}
+	return NULL;
+}
+
+const char *
+interface_path(const char *name, const char *attribute)
+{
+	return textf("/sys/class/net/%s/%s", name, attribute);
+}
+
+json_t *
+network_stack(const char *name)
+{
+	json_t *stack = keep(json_pack("[s]", name));
+	const char *lower;
+	const char *entry;
+
+	for (size_t i = 0; (lower = text_at(stack, i)) != NULL; i++) {
+		json_t *entries = file_list(interface_path(lower, ""));
+
+		for (size_t j = 0; (entry = text_at(entries, j)) != NULL; j++) {
+			if (strncmp(entry, "upper_", strlen("upper_")) == 0 &&
+			    !has_text(stack, entry + strlen("upper_"))) {
+				json_array_append_new(stack, json_text(entry + strlen("upper_")));
+			}
+		}
+	}
+	return stack;
+}
+
+const char *
+network_owner(const struct network *network, const char *address)
+{
+	json_t *interface;
+	json_t *entry;
+	size_t i;
+	size_t j;
+
+	json_array_foreach (network->interfaces, i, interface) {
+		json_array_foreach (json_object_get(interface, "addr_info"), j, entry) {
+			if (same(text_of(entry, "local"), address)) {
+				return text_of(interface, "ifname");
+			}
+		}
+	}
+	return NULL;
+}
+
+const char *
+route_leaves_by(const json_t *route, const json_t *names)
+{
+	json_t *hop;
+	size_t i;
+
+	json_array_foreach (json_object_get(route, "nexthops"), i, hop) {
+		if (has_text(names, text_of(hop, "dev"))) {
+			return text_of(hop, "dev");
+		}
+	}
+	return has_text(names, text_of(route, "dev")) ? text_of(route, "dev") : NULL;
+}
+
+bool
+subnet_parse(const char *text, struct subnet *subnet)
+{
+	const char *slash = strchr(text, '/');
+	struct in_addr address;
+	char *end;
+	long bits;
+
+	if (slash == NULL ||
+	    inet_pton(AF_INET, textf("%.*s", (int)(slash - text), text), &address) != 1) {
+		return false;
+	}
+	bits = strtol(slash + 1, &end, 10);
+	if (*end != '\0' || bits < 1 || bits > 32) {
+		return false;
+	}
+	*subnet = (struct subnet){ntohl(address.s_addr), UINT32_MAX << (32 - bits)};
+	return true;
+}
+
+bool
+subnet_contains(const struct subnet *subnet, const char *address)
+{
+	struct subnet host;
+
+	return subnet_parse(textf("%s/32", address), &host) &&
+	       ((host.ip ^ subnet->ip) & subnet->mask) == 0;
+}

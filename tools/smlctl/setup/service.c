@@ -1,0 +1,157 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+#include "tools/smlctl/setup/service.h"
+
+#include "tools/smlctl/host/change.h"
+#include "tools/smlctl/host/files.h"
+#include "tools/smlctl/host/instance.h"
+#include "tools/smlctl/host/program.h"
+#include "tools/smlctl/host/values.h"
+
+#include <time.h>
+#include <unistd.h>
+
+static const char *
+drop_in_folder(const char *instance)
+{
+	return textf("/etc/systemd/system/%s.service.d", instance_unit(instance));
+}
+
+static const char *
+drop_in_path(const char *instance)
+{
+	return textf("%s/50-setup.conf", drop_in_folder(instance));
+}
+
+static int
+systemctl(const char *verb, const char *instance)
+{
+	return change_run(ARGV("systemctl", verb, textf("%s.service", instance_unit(instance))));
+}
+
+static bool
+is_enabled(const char *instance)
+{
+	return same(instance_property(instance, "UnitFileState"), "enabled");
+}
+
+int
+service_inspect(struct record *record)
+{
+	const char *unit = instance_unit(record->instance);
+	const char *state = instance_property(record->instance, "LoadState");
+	const char *problem =
+		same(state, "masked")
+			? textf("%s.service is masked; run 'systemctl unmask %s'.", unit, unit)
+			: textf("systemd has no %s.service; install the package, or run 'sudo make "
+				"install'.",
+				unit);
+
+	record->service_enabled = is_enabled(record->instance);
+	record->service_active = same(instance_property(record->instance, "ActiveState"), "active");
+	if (same(state, "loaded")) {
+		return EXIT_OK;
+	}
+	if (change_is_dry_run()) {
+		warning("%s", problem);
+		return EXIT_OK;
+	}
+	return fail(EXIT_FAILED, "%s", problem);
+}
+
+static const char *
+capabilities(const char *names)
+{
+	return textf("CapabilityBoundingSet=%s\nAmbientCapabilities=%s\n", names, names);
+}
+
+static const char *
+privileges(const struct record *record)
+{
+	const char *vfio = "DeviceAllow=/dev/vfio/vfio rw\nDeviceAllow=char-vfio rw\n";
+
+	if (record->mode == MODE_SHARED) {
+		return textf("RestrictAddressFamilies=AF_PACKET\n%s", capabilities("CAP_NET_RAW"));
+	}
+	if (record->mode == MODE_BIFURCATED) {
+		return textf("DeviceAllow=char-infiniband_verbs rw\n%s",
+			     capabilities("CAP_NET_RAW CAP_NET_ADMIN"));
+	}
+	if (!record->no_iommu) {
+		return vfio;
+	}
+	return textf(
+		"%s# Without an IOMMU, DPDK opens the NIC raw and reads physical addresses.\n%s",
+		vfio, capabilities("CAP_SYS_RAWIO CAP_SYS_ADMIN CAP_DAC_READ_SEARCH"));
+}
+
+int
+service_install(const struct record *record)
+{
+	const char *instance = record->instance;
+	const char *helper = instance[0] != '\0' ? textf("smld-nic@%s", instance) : "smld-nic";
+	const char *text = textf("# Written by `smlctl setup` and removed by `smlctl teardown`.\n"
+				 "# Put your own settings in another file: `systemctl edit %s`.\n"
+				 "[Unit]\nRequires=%s.service\nAfter=%s.service\n\n[Service]\n%s",
+				 instance_unit(instance), helper, helper, privileges(record));
+	int status = EXIT_OK;
+
+	if (!record->complete || !same(file_text(drop_in_path(instance)), text)) {
+		status = change_file(drop_in_path(instance), text);
+		status =
+			status == EXIT_OK ? change_run(ARGV("systemctl", "daemon-reload")) : status;
+	}
+	return status == EXIT_OK && !is_enabled(instance) ? systemctl("enable", instance) : status;
+}
+
+int
+service_start(const char *instance, bool restart)
+{
+	const char *unit = textf("%s.service", instance_unit(instance));
+	const char *since = textf("--since=@%lld", (long long)time(NULL));
+	const char *complaint;
+	json_t *log;
+
+	if (!restart && same(instance_property(instance, "ActiveState"), "active")) {
+		return EXIT_OK;
+	}
+	complaint = change_try(ARGV("systemctl", "restart", unit));
+	if (complaint == NULL) {
+		return EXIT_OK;
+	}
+	log = split(program_output(ARGV("journalctl", "--quiet", "--output=cat", "--priority=err",
+					"--identifier=smld", since)),
+		    "\n");
+	if (json_array_size(log) > 0) {
+		complaint = text_at(log, json_array_size(log) - 1);
+	}
+	return fail(EXIT_FAILED, "%s did not start (see 'journalctl -u %s'): %s", unit, unit,
+		    complaint);
+}
+
+int
+service_stop(const char *instance)
+{
+	return same(instance_property(instance, "LoadState"), "not-found")
+		       ? EXIT_OK
+		       : systemctl("stop", instance);
+}
+
+int
+service_uninstall(const struct record *record)
+{
+	const char *instance = record->instance;
+	int status = EXIT_OK;
+
+	if (!record->service_enabled && is_enabled(instance)) {
+		status = systemctl("disable", instance);
+	}
+	if (status != EXIT_OK || !file_exists(drop_in_path(instance))) {
+		return status;
+	}
+	status = change_remove(drop_in_path(instance));
+	if (!change_is_dry_run()) {
+		rmdir(file_real_path(
+			drop_in_folder(instance))); /* unless it holds the user's files */
+	}
+	return status == EXIT_OK ? change_run(ARGV("systemctl", "daemon-reload")) : status;
+}
