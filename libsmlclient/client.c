@@ -125,6 +125,7 @@ sml_connect(const char *socket_path, sml_client **client)
 	}
 	*made = (struct sml_client){
 		.heap.fd = -1, .doorbell_fd = -1, .lock = PTHREAD_MUTEX_INITIALIZER};
+	pool_init(&made->pool, &made->heap);
 	lock_clients();
 	rc = connection_init(&made->connection,
 			     socket_path != NULL ? socket_path : IPC_DEFAULT_SOCKET);
@@ -158,6 +159,7 @@ sml_disconnect(sml_client *client)
 	while (!LIST_EMPTY(&client->groups)) {
 		group_discard(LIST_FIRST(&client->groups));
 	}
+	pool_destroy(&client->pool);
 	lock_clients();
 	LIST_REMOVE(client, entry);
 	close_descriptors(client);

@@ -2,12 +2,13 @@
 /* One connection to a daemon, with its heap and its groups. */
 #pragma once
 
-#include "libsmlclient/heap.h"
+#include "libsmlclient/device/pool.h"
 #include "sml.h"
 
 struct sml_client {
 	struct connection connection;
 	struct heap heap;
+	struct pool pool;
 	int doorbell_fd;
 	bool shared_cores;
 	bool inherited; /* this process is a forked child of the one that connected */

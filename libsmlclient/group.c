@@ -4,11 +4,13 @@
 #include "libsmlclient/progress.h"
 #include "libsmlclient/wait.h"
 
+#include <poll.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 
 #define ABORT_SILENCE_NS NS_PER_S
+#define ABORT_STREAM_WAIT_MS 1000
 
 int
 group_create(struct sml_client *client, const struct options *options, struct sml_group **group)
@@ -28,6 +30,7 @@ group_create(struct sml_client *client, const struct options *options, struct sm
 		TAILQ_INIT(&made->queues[i].waiting);
 		TAILQ_INIT(&made->queues[i].active);
 	}
+	TAILQ_INIT(&made->settling);
 	TAILQ_INIT(&made->finished);
 	for (int slot = IPC_TRANSFERS - 1; slot >= 0; slot--) {
 		made->free_slots[made->free_slot_count++] = (uint16_t)slot;
@@ -151,6 +154,7 @@ leave(struct sml_group *group)
 	}
 	heap_free(&group->client->heap, group->arena);
 	extents_destroy(&group->arena_space);
+	channel_release(group->channel);
 }
 
 int
@@ -225,19 +229,14 @@ sml_group_status(sml_group *group)
 	return rc;
 }
 
-int
-sml_group_abort(sml_group *group, const char *reason)
+void
+group_abort(struct sml_group *group, const char *reason)
 {
-	struct exchange exchange = {.request.type = IPC_ABORT,
+	struct exchange exchange = {.request = {.type = IPC_ABORT, .member = group->member},
 				    .silence_limit_ns = ABORT_SILENCE_NS};
-	int rc = group_check(group);
 	bool is_over;
 
-	if (rc != 0) {
-		return rc;
-	}
-	exchange.request.member = group->member;
-	copy_text(exchange.request.reason, IPC_REASON_BYTES, reason != NULL ? reason : "");
+	copy_text(exchange.request.reason, IPC_REASON_BYTES, reason);
 	group_lock(group);
 	if (group->state == GROUP_RESOLVING) {
 		cancel_resolving(group, exchange.request.reason);
@@ -245,7 +244,7 @@ sml_group_abort(sml_group *group, const char *reason)
 	is_over = group->failure.code != 0;
 	group_unlock(group);
 	if (is_over) {
-		return 0;
+		return;
 	}
 	/* If this fails, the join has just failed too or the connection is lost. */
 	connection_call(&group->client->connection, &exchange);
@@ -254,6 +253,22 @@ sml_group_abort(sml_group *group, const char *reason)
 		progress_run(group);
 	}
 	group_unlock(group);
+}
+
+int
+sml_group_abort(sml_group *group, const char *reason)
+{
+	int rc = group_check(group);
+
+	if (rc != 0) {
+		return rc;
+	}
+	group_abort(group, reason != NULL ? reason : "");
+	/* Copies cannot be taken off a stream, and it may be held up by anything. */
+	for (int ms = 0;
+	     ms < ABORT_STREAM_WAIT_MS && pool_is_busy(&group->client->pool, group->member); ms++) {
+		poll(NULL, 0, 1);
+	}
 	return 0;
 }
 

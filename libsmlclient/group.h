@@ -42,6 +42,7 @@ struct sml_group {
 
 	pthread_mutex_t post_lock; /* keeps collectives in order while they get their memory */
 	uint64_t arena_bytes;	   /* what the arena will be for the next collective */
+	struct channel *channel;   /* for collectives on a device */
 
 	_Atomic uint32_t contenders; /* threads that want `lock`; pollers let them go first */
 	pthread_mutex_t lock;	     /* guards the rest */
@@ -49,10 +50,14 @@ struct sml_group {
 	struct failure failure;
 	struct sml_request *join_request;
 	struct queue_state queues[QUEUE_COUNT];
+	struct request_list settling; /* done in the daemon, but not yet on their streams */
 	struct request_list finished; /* not yet waited for */
 	uint32_t unfinished;
 	uint32_t unfinished_async;
 	uint32_t unfinished_long; /* those that take more than a step of copying */
+	uint32_t unfinished_on_device;
+	struct device device; /* of the latest operation on one */
+	uint64_t device_checked_ns;
 
 	uint32_t collectives_posted;
 	struct heap_block *arena; /* staging space for collectives */
@@ -90,6 +95,9 @@ void group_unlock(struct sml_group *group);
 
 /* Frees a finished request, and a group that was left once it has none. Lock held, and released. */
 void group_release_request(struct sml_group *group, struct sml_request *request);
+
+/* sml_group_abort(), without its wait for streams. Takes the lock. */
+void group_abort(struct sml_group *group, const char *reason);
 
 /* Leaves the group if need be, and frees it with its requests. */
 void group_discard(struct sml_group *group);

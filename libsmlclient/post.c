@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* sml_post(): gives a checked call its staging memory and its place in the queue. */
+#include "libsmlclient/device/stream.h"
 #include "libsmlclient/progress.h"
 #include "libsmlclient/staging.h"
 #include "libsmlclient/wait.h"
@@ -16,7 +17,7 @@ reserve_transfer_space(struct sml_request *request)
 	int rc = heap_alloc(request->heap, request->staging.bytes, false, &request->block);
 
 	if (rc == 0) {
-		request->staging.space = request->block->extent;
+		staging_place(request, request->block->extent);
 	}
 	return rc;
 }
@@ -42,18 +43,10 @@ enqueue(struct sml_request *request)
 	struct sml_group *group = request->group;
 	int rc = 0;
 
-	staging_plan(request, host_sizes);
-	if (request->staging.bytes > 0) {
-		rc = call_is_transfer(&request->call) ? reserve_transfer_space(request)
-						      : reserve_collective_space(request);
-	}
-	if (rc != 0) {
-		return rc;
-	}
 	group_lock(group);
 	if (group->failure.code != 0) {
 		rc = failure_raise(&group->failure);
-	} else if (request->is_async) {
+	} else if (request->is_async || request->channel != NULL) {
 		rc = wait_start_thread(group, wait_in_background);
 	}
 	if (rc != 0) {
@@ -65,6 +58,50 @@ enqueue(struct sml_request *request)
 	}
 	progress_add(group, request);
 	return 0;
+}
+
+static int
+post_on_host(struct sml_request *request)
+{
+	int rc = 0;
+
+	staging_plan(request, host_sizes);
+	if (request->staging.bytes > 0) {
+		rc = call_is_transfer(&request->call) ? reserve_transfer_space(request)
+						      : reserve_collective_space(request);
+	}
+	return rc != 0 ? rc : enqueue(request);
+}
+
+/* The request is queued first: a full stream takes more commands only as the operation moves. */
+static int
+post_on_device(struct sml_request *request, void *stream)
+{
+	const struct device_driver *driver = request->device.driver;
+	int rc = driver->enter(request->device.context);
+
+	if (rc != 0) {
+		return rc;
+	}
+	rc = stream_reserve(request, stream);
+	if (rc == 0) {
+		rc = enqueue(request);
+	}
+	if (rc == 0) {
+		bool is_queued;
+
+		group_unlock(request->group);
+		is_queued = stream_queue_commands(request, stream) == 0;
+		if (!is_queued) {
+			group_abort(request->group, sml_last_error());
+		}
+		group_lock(request->group);
+		if (!is_queued) {
+			progress_abandon_streams(request->group);
+		}
+	}
+	driver->leave();
+	return rc;
 }
 
 int
@@ -93,7 +130,11 @@ sml_post(sml_group *group, const struct sml_call *call, sml_request **request)
 	if (is_ordered) {
 		pthread_mutex_lock(&group->post_lock);
 	}
-	rc = enqueue(made);
+	rc = stream_find_device(made, &given);
+	if (rc == 0) {
+		rc = made->device.driver != NULL ? post_on_device(made, given.stream)
+						 : post_on_host(made);
+	}
 	if (is_ordered) {
 		pthread_mutex_unlock(&group->post_lock);
 	}

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "libsmlclient/progress.h"
 
+#include "libsmlclient/device/stream.h"
 #include "libsmlclient/staging.h"
 
 #include <sys/eventfd.h>
@@ -13,6 +14,12 @@ static bool
 is_long(const struct sml_request *request)
 {
 	return request->staging.marks > request->staging.step;
+}
+
+static bool
+uses_arena(const struct sml_request *request)
+{
+	return request->staging.bytes > 0 && request->channel == NULL;
 }
 
 static struct queue_state *
@@ -32,6 +39,12 @@ progress_add(struct sml_group *group, struct sml_request *request)
 	group->unfinished++;
 	group->unfinished_async += request->is_async;
 	group->unfinished_long += is_long(request);
+	if (request->channel != NULL) {
+		stream_claim_steps(request);
+		group->unfinished_on_device++;
+		group->device = request->device;
+		group->device_checked_ns = clock_now_ns();
+	}
 }
 
 void
@@ -57,25 +70,61 @@ progress_announce(struct sml_group *group)
 }
 
 static void
-retire(struct sml_group *group, struct sml_request *request, int result)
+dequeue(struct sml_group *group, struct sml_request *request)
 {
 	struct queue_state *queue = queue_of(group, request);
 
 	if (request->op == NULL) {
 		TAILQ_REMOVE(&queue->waiting, request, entry);
-	} else {
-		TAILQ_REMOVE(&queue->active, request, entry);
-		queue->active_count--;
-		if (call_is_transfer(&request->call)) {
-			group->free_slots[group->free_slot_count++] = (uint16_t)request->number;
-		} else if (request->staging.bytes > 0) {
-			extents_give(&group->arena_space, request->staging.space);
-		}
+		return;
+	}
+	TAILQ_REMOVE(&queue->active, request, entry);
+	queue->active_count--;
+	if (call_is_transfer(&request->call)) {
+		group->free_slots[group->free_slot_count++] = (uint16_t)request->number;
+	} else if (uses_arena(request)) {
+		extents_give(&group->arena_space, request->staging.space);
+	}
+}
+
+static void
+retire(struct sml_group *group, struct sml_request *request, int result)
+{
+	if (result == 0 && request->received != NULL) {
+		*request->received = request->message_bytes / dtype_bytes(request->call.dtype);
 	}
 	group->unfinished--;
 	group->unfinished_async -= request->is_async;
 	group->unfinished_long -= is_long(request);
+	group->unfinished_on_device -= request->channel != NULL;
 	progress_finish(group, request, result);
+}
+
+/* With an error, gives up on the streams. */
+static bool
+settle(struct sml_group *group, int error)
+{
+	struct sml_request *request, *next;
+	bool moved = false;
+
+	for (request = TAILQ_FIRST(&group->settling); request != NULL; request = next) {
+		bool ended = stream_has_ended(request);
+
+		next = TAILQ_NEXT(request, entry);
+		if (ended || error != 0) {
+			TAILQ_REMOVE(&group->settling, request, entry);
+			retire(group, request, ended ? 0 : error);
+			moved = true;
+		}
+	}
+	return moved;
+}
+
+void
+progress_abandon_streams(struct sml_group *group)
+{
+	settle(group, group->failure.code);
+	progress_announce(group);
 }
 
 static void
@@ -106,9 +155,15 @@ publish_ready(struct sml_request *request)
 }
 
 static bool
+take_input(struct sml_request *request)
+{
+	return request->channel != NULL ? stream_fill(request) : staging_fill(request);
+}
+
+static bool
 fill(struct sml_group *group, struct sml_request *request)
 {
-	if (!staging_fill(request)) {
+	if (!take_input(request)) {
 		return false;
 	}
 	publish_ready(request);
@@ -120,15 +175,18 @@ fill(struct sml_group *group, struct sml_request *request)
 static bool
 drain(struct sml_group *group, struct sml_request *request, uint32_t finished_marks)
 {
-	bool moved = staging_drain(request, finished_marks);
+	bool moved = request->channel != NULL ? stream_drain(request, finished_marks)
+					      : staging_drain(request, finished_marks);
 
 	if (finished_marks != IPC_ALL_MARKS || request->staging.drained < request->staging.marks) {
 		return moved;
 	}
-	if (request->received != NULL) {
-		*request->received = request->out.row_bytes / dtype_bytes(request->call.dtype);
+	dequeue(group, request);
+	if (request->channel != NULL) {
+		TAILQ_INSERT_TAIL(&group->settling, request, entry);
+	} else {
+		retire(group, request, 0);
 	}
-	retire(group, request, 0);
 	return true;
 }
 
@@ -141,7 +199,7 @@ activate(struct sml_group *group, struct sml_request *request, struct ipc_op *op
 	TAILQ_INSERT_TAIL(&queue->active, request, entry);
 	queue->active_count++;
 	request->op = op;
-	staging_fill(request);
+	take_input(request);
 	staging_describe(request, &op->descriptor);
 	publish_ready(request);
 }
@@ -163,15 +221,22 @@ replace_arena(struct sml_group *group, struct sml_request *request)
 	return true;
 }
 
+/* Whether the request has its space. On a channel, it does once its stream has reached it. */
 static bool
 find_space(struct sml_group *group, struct sml_request *request)
 {
-	if (request->staging.bytes == 0) {
-		return true;
+	struct extent space;
+
+	if (!uses_arena(request)) {
+		return request->channel == NULL || stream_has_started(request);
 	}
-	return (request->arena == NULL || replace_arena(group, request)) &&
-	       extents_take(&group->arena_space, request->staging.bytes, IPC_CACHE_LINE,
-			    &request->staging.space) == 0;
+	if ((request->arena != NULL && !replace_arena(group, request)) ||
+	    extents_take(&group->arena_space, request->staging.bytes, IPC_CACHE_LINE, &space) !=
+		    0) {
+		return false;
+	}
+	staging_place(request, space);
+	return true;
 }
 
 /* The daemon works in order, so only the newest active collective is ever being filled. */
@@ -219,7 +284,8 @@ slowest_position(const struct sml_group *group)
 static bool
 drain_collectives(struct sml_group *group)
 {
-	struct sml_request *request = TAILQ_FIRST(&group->queues[QUEUE_COLLECTIVES].active);
+	struct request_list *active = &group->queues[QUEUE_COLLECTIVES].active;
+	struct sml_request *request = TAILQ_FIRST(active);
 	uint64_t position = request != NULL ? slowest_position(group) : 0;
 	bool moved = false;
 
@@ -229,7 +295,7 @@ drain_collectives(struct sml_group *group)
 		bool passed = ipc_position_reached(position, ipc_position(request->number + 1, 0));
 
 		moved |= drain(group, request, passed ? IPC_ALL_MARKS : (uint32_t)position);
-		request = request->finished ? next : NULL;
+		request = TAILQ_FIRST(active) == next ? next : NULL;
 	}
 	return moved;
 }
@@ -282,7 +348,7 @@ drain_transfers(struct sml_group *group, struct queue_state *queue)
 		if (finished > 0 && request->received != NULL) {
 			uint64_t message_bytes = transfer->message_bytes;
 
-			request->out.row_bytes = MIN(request->out.row_bytes, message_bytes);
+			request->message_bytes = MIN(request->message_bytes, message_bytes);
 		}
 		moved |= drain(group, request, finished);
 	}
@@ -318,6 +384,20 @@ notice_failure(struct sml_group *group)
 }
 
 static void
+fail_list(struct sml_group *group, struct request_list *list)
+{
+	struct sml_request *request;
+
+	while ((request = TAILQ_FIRST(list)) != NULL) {
+		if (request->channel != NULL) {
+			stream_drain(request, IPC_ALL_MARKS);
+		}
+		dequeue(group, request);
+		retire(group, request, group->failure.code);
+	}
+}
+
+static void
 fail_unfinished(struct sml_group *group)
 {
 	const struct connection *connection = &group->client->connection;
@@ -330,27 +410,21 @@ fail_unfinished(struct sml_group *group)
 	}
 	for (struct queue_state *queue = group->queues; queue < group->queues + QUEUE_COUNT;
 	     queue++) {
-		while (!TAILQ_EMPTY(&queue->active)) {
-			retire(group, TAILQ_FIRST(&queue->active), group->failure.code);
-		}
-		while (!TAILQ_EMPTY(&queue->waiting)) {
-			retire(group, TAILQ_FIRST(&queue->waiting), group->failure.code);
-		}
+		fail_list(group, &queue->active);
+		fail_list(group, &queue->waiting);
 	}
 }
 
 bool
 progress_run(struct sml_group *group)
 {
-	bool moved = true;
+	bool moved = settle(group, 0);
 
-	if (group->failure.code != 0) {
-		return false;
-	}
-	if (notice_failure(group)) {
+	if (group->failure.code == 0 && notice_failure(group)) {
 		fail_unfinished(group);
-	} else {
-		moved = drain_all(group);
+		moved = true;
+	} else if (group->failure.code == 0) {
+		moved |= drain_all(group);
 		moved |= feed_collectives(group);
 		moved |= feed_transfers(group, &group->queues[QUEUE_SENDS]);
 		moved |= feed_transfers(group, &group->queues[QUEUE_RECEIVES]);

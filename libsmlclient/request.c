@@ -255,6 +255,7 @@ request_create(struct sml_group *group, const struct sml_call *given, struct sml
 		request_free(made);
 		return rc;
 	}
+	made->message_bytes = made->out.row_bytes;
 	*request = made;
 	return 0;
 }
@@ -279,6 +280,7 @@ void
 request_free(struct sml_request *request)
 {
 	request_drop_buffers(request);
+	channel_release(request->channel);
 	heap_free(request->heap, request->block);
 	heap_free(request->heap, request->arena);
 	free(request);

@@ -28,6 +28,7 @@ struct side {
 struct staging {
 	uint64_t bytes;	      /* the space it needs; alltoallv's table comes first */
 	struct extent space;  /* in the heap, once it has one */
+	char *memory;	      /* where `space` is mapped */
 	uint32_t marks;	      /* 0 if nothing is staged */
 	uint32_t window;      /* at least `marks` if the space holds everything */
 	uint32_t step;	      /* copied at a time; divides a window that is reused */
@@ -48,10 +49,15 @@ struct sml_request {
 	struct heap_block *arena; /* replaces the group's when this collective's turn comes */
 	bool is_async;
 
+	struct device device;
+	struct channel *channel; /* NULL on host memory */
+	uint32_t first_step;	 /* on the channel */
+
 	/* Guarded by the group's lock. */
 	TAILQ_ENTRY(sml_request) entry;
-	struct ipc_op *op; /* NULL until the daemon can see it */
-	uint32_t number;   /* a collective's place in the order, or a transfer's slot */
+	struct ipc_op *op;	/* NULL until the daemon can see it */
+	uint32_t number;	/* a collective's place in the order, or a transfer's slot */
+	uint64_t message_bytes; /* of a receive, once known; else its buffer's */
 	bool finished;
 	int result; /* 0, or the code of the group's failure */
 

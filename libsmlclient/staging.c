@@ -122,8 +122,7 @@ staging_describe(const struct sml_request *request, struct ipc_descriptor *descr
 					      .tag = request->tag,
 					      .accepts_shorter = request->received != NULL};
 	if (in->uneven != NULL) {
-		struct ipc_split *table =
-			(void *)(request->heap->base + request->staging.space.offset);
+		struct ipc_split *table = (void *)request->staging.memory;
 
 		descriptor->splits = request->staging.space.offset;
 		for (uint32_t r = 0; r < in->rows; r++) {
@@ -139,6 +138,13 @@ staging_step_end(const struct staging *staging, uint32_t mark)
 	return MIN(mark - mark % staging->step + staging->step, staging->marks);
 }
 
+void
+staging_place(struct sml_request *request, struct extent space)
+{
+	request->staging.space = space;
+	request->staging.memory = request->heap->base + space.offset;
+}
+
 struct piece
 staging_piece(const struct sml_request *request, const struct side *side, uint32_t r,
 	      uint32_t first_mark, uint32_t end_mark)
@@ -146,13 +152,12 @@ staging_piece(const struct sml_request *request, const struct side *side, uint32
 	uint64_t mark_bytes = request->group->mark_bytes;
 	struct row row = side_row(side, r);
 	uint64_t start = first_mark * mark_bytes, end = MIN(end_mark * mark_bytes, row.bytes);
-	char *space = request->heap->base + request->staging.space.offset;
 
 	if (start >= end) {
 		return (struct piece){0};
 	}
 	return (struct piece){side->memory + row.offset + start,
-			      space + side->staged_offset + row.staged_offset +
+			      request->staging.memory + side->staged_offset + row.staged_offset +
 				      first_mark % request->staging.window * mark_bytes,
 			      end - start};
 }
@@ -198,6 +203,7 @@ staging_drain(struct sml_request *request, uint32_t finished_marks)
 		return false;
 	}
 	if (request->out.staged && !staging->output_is_input) {
+		request->out.row_bytes = request->message_bytes;
 		end = MIN(end, staging_step_end(staging, staging->drained));
 		copy_marks(request, &request->out, staging->drained, end);
 	}

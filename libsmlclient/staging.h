@@ -20,6 +20,8 @@ struct piece {
 /* Decides which sides are staged, and lays out their space. */
 void staging_plan(struct sml_request *request, struct staging_sizes sizes);
 
+void staging_place(struct sml_request *request, struct extent space);
+
 /* Writes the descriptor, and alltoallv's table. The request has its space. */
 void staging_describe(const struct sml_request *request, struct ipc_descriptor *descriptor);
 

@@ -10,6 +10,12 @@
 /* Longer than a small operation takes, which so needs no system call. */
 #define SPIN_NS (100 * NS_PER_US)
 
+/* A device cannot wake a thread. Polling for it delays an operation by a small part of its wait. */
+#define DEVICE_POLL_FRACTION 64
+#define MAX_DEVICE_POLL_NS (5 * NS_PER_MS)
+#define DEVICE_CHECK_NS NS_PER_S
+#define TIMER_SLACK_NS (10 * NS_PER_US)
+
 static void
 relax(void)
 {
@@ -62,7 +68,7 @@ sleep_on_rings(struct sml_group *group, uint64_t timeout_ns)
 static bool
 pause_between_runs(struct sml_group *group, bool moved, uint64_t *busy_ns, uint64_t deadline_ns)
 {
-	uint64_t now_ns = clock_now_ns();
+	uint64_t now_ns = clock_now_ns(), sleep_ns = CHECK_INTERVAL_NS;
 
 	if (now_ns >= deadline_ns) {
 		return false;
@@ -75,10 +81,46 @@ pause_between_runs(struct sml_group *group, bool moved, uint64_t *busy_ns, uint6
 		return true;
 	}
 	progress_check_daemon(group, now_ns);
-	if (sleep_on_rings(group, MIN(deadline_ns - now_ns, CHECK_INTERVAL_NS))) {
+	if (group->unfinished_on_device > 0) {
+		sleep_ns = MIN(SPIN_NS / 4 + (now_ns - *busy_ns) / DEVICE_POLL_FRACTION,
+			       MAX_DEVICE_POLL_NS);
+	}
+	if (sleep_on_rings(group, MIN(deadline_ns - now_ns, sleep_ns))) {
 		*busy_ns = now_ns;
 	}
 	return true;
+}
+
+/*
+ * After a faulty kernel, streams stop for good. Asking the driver can block until other streams
+ * have moved, so only callers do it, and the group's thread drives meanwhile.
+ */
+static void
+check_device(struct sml_group *group)
+{
+	struct device device = group->device;
+	int rc;
+
+	if (group->unfinished_on_device == 0 ||
+	    clock_now_ns() - group->device_checked_ns < DEVICE_CHECK_NS) {
+		return;
+	}
+	group->waiters--;
+	group_unlock(group);
+	rc = device.driver->enter(device.context);
+	if (rc == 0) {
+		rc = device.driver->check_context();
+		device.driver->leave();
+	}
+	if (rc != 0) {
+		group_abort(group, sml_last_error());
+	}
+	group_lock(group);
+	group->waiters++;
+	group->device_checked_ns = clock_now_ns();
+	if (rc != 0) {
+		progress_abandon_streams(group);
+	}
 }
 
 static bool
@@ -96,6 +138,7 @@ wait_for(struct sml_group *group, const struct sml_request *request, uint64_t de
 	while (!is_done(group, request)) {
 		bool moved = progress_run(group);
 
+		check_device(group);
 		if (!is_done(group, request) &&
 		    !pause_between_runs(group, moved, &busy_ns, deadline_ns)) {
 			progress_check_daemon(group, clock_now_ns());
@@ -163,13 +206,14 @@ wait_thread_has_work(const struct sml_group *group)
 {
 	uint32_t active = 0;
 
-	if (group->unfinished_async == 0 || group->waiters > 0) {
+	if (group->waiters > 0 || group->unfinished_async + group->unfinished_on_device == 0) {
 		return false;
 	}
 	for (int i = 0; i < QUEUE_COUNT; i++) {
 		active += group->queues[i].active_count;
 	}
-	return group->event_fd >= 0 || group->unfinished_long > 0 || active < group->unfinished;
+	return group->event_fd >= 0 || group->unfinished_on_device > 0 ||
+	       group->unfinished_long > 0 || active < group->unfinished;
 }
 
 void *
@@ -179,6 +223,7 @@ wait_in_background(void *argument)
 	uint64_t busy_ns = 0;
 
 	prctl(PR_SET_NAME, "sml-progress");
+	prctl(PR_SET_TIMERSLACK, TIMER_SLACK_NS);
 	group_lock(group);
 	while (!group->stopping) {
 		if (wait_thread_has_work(group)) {

@@ -3,7 +3,8 @@
 
 CLIENT_SONAME := libsmlclient.so.0
 CLIENT_LIBRARY := $(BUILD)/lib/libsmlclient.so
-CLIENT_OBJECTS := $(call objects,$(wildcard libsmlclient/*.c) ipc/call.c ipc/socket.c)
+CLIENT_OBJECTS := $(call objects,$(wildcard libsmlclient/*.c libsmlclient/*/*.c) \
+	ipc/call.c ipc/socket.c)
 CLIENT_PC := $(BUILD)/lib/pkgconfig/smlclient.pc
 # For a program in a folder beside lib/, with $(CLIENT_LIBRARY) among its prerequisites.
 CLIENT_LIBS = -L$(BUILD)/lib -lsmlclient -Wl,-rpath,'$$ORIGIN/../lib'
