@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #define IP_UDP_HEADER_BYTES 28
+#define SML_HEADER_BYTES 54 /* between the UDP header and a full block */
 
 /* Addresses and ports are in host byte order throughout the daemon. */
 struct packet {

@@ -5,6 +5,14 @@
 #include <stdio.h>
 #include <string.h>
 
+const char *
+text_of_ip(uint32_t ip, char text[IP_TEXT_BYTES])
+{
+	snprintf(text, IP_TEXT_BYTES, "%u.%u.%u.%u", ip >> 24, ip >> 16 & 0xff, ip >> 8 & 0xff,
+		 ip & 0xff);
+	return text;
+}
+
 /* The length of the character at text, or 0 if it is not valid UTF-8. */
 static size_t
 decode(const char *text, uint32_t *code_point)

@@ -4,6 +4,12 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
+
+#define IP_TEXT_BYTES 16
+
+/* Returns text. */
+const char *text_of_ip(uint32_t ip, char text[IP_TEXT_BYTES]);
 
 bool text_is_utf8(const char *text);
 
