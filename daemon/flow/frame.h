@@ -1,0 +1,82 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* Ethernet, VLAN, ARP, IPv4, ICMP echo and UDP, as pure functions of bytes. */
+#pragma once
+
+#include "core/packet.h"
+#include "flow/address.h"
+
+#include <stdbool.h>
+
+#define FRAME_MAX_LINK_BYTES 18 /* Ethernet's header with a VLAN tag */
+#define FRAME_IP_BYTES 20
+#define FRAME_ARP_BYTES 60 /* padded to Ethernet's minimum */
+
+struct port_range {
+	uint16_t first;
+	uint16_t count;
+};
+
+enum { PORTS_LANES, PORTS_SWITCHML, PORT_RANGES };
+
+/* Our end of the wire. */
+struct station {
+	uint64_t mac;
+	uint32_t ip;
+	uint16_t vlan; /* 0: untagged */
+	uint8_t dscp;
+	struct port_range ports[PORT_RANGES];
+	/*
+	 * The kernel passes on frames from containers and guests on this machine with the checksum
+	 * left for a NIC that they never met: the field holds only the pseudo-header's sum.
+	 */
+	bool accepts_unfinished_checksums;
+
+	/* Set by station_prepare(). */
+	uint32_t link_bytes;
+	uint8_t headers[FRAME_MAX_LINK_BYTES + FRAME_IP_BYTES];
+	uint64_t ip_header_sum;
+};
+
+/* Builds the parts of the headers that every datagram shares. */
+void station_prepare(struct station *station);
+
+struct frame {
+	uint8_t *data;
+	uint32_t bytes;
+	uint16_t stripped_vlan; /* the id of a tag that the NIC took off, or 0 */
+	bool checksum_verified; /* UDP's, by the NIC */
+};
+
+enum frame_kind { FRAME_DATAGRAM, FRAME_ARP, FRAME_PING, FRAME_FOREIGN, FRAME_MALFORMED };
+
+struct arp {
+	bool is_request;
+	uint64_t sender_mac;
+	uint32_t sender_ip;
+	uint32_t target_ip;
+};
+
+struct frame_contents {
+	struct packet packet; /* a datagram's payload, or a ping's whole ICMP message */
+	uint32_t port_index;  /* a datagram's lane or SwitchML thread */
+	struct arp arp;
+};
+
+/* Reads nothing outside the frame, and changes nothing in it. */
+enum frame_kind frame_parse(const struct station *station, const struct frame *frame,
+			    struct frame_contents *contents);
+
+/*
+ * Writes the headers in front of the payload and returns the start of the frame. Without
+ * with_checksum, UDP's checksum is zero.
+ */
+uint8_t *frame_wrap_datagram(const struct station *station, const struct packet *packet,
+			     uint64_t to_mac, uint32_t to_ip, bool with_checksum);
+
+/* Likewise turns a parsed ping into its reply, which may start up to 4 bytes before the ping. */
+uint8_t *frame_wrap_ping_reply(const struct station *station, const struct packet *ping,
+			       uint64_t to_mac);
+
+/* Writes FRAME_ARP_BYTES. */
+void frame_write_arp(const struct station *station, uint8_t *out, const struct arp *arp,
+		     uint64_t to_mac);
