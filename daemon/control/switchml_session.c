@@ -4,8 +4,8 @@
 
 #include "control/resolve.h"
 #include "control/switchml_grpc.h"
+#include "core/switchml_wire.h"
 #include "core/util.h"
-#include "proto/switchml_wire.h"
 
 #include <errno.h>
 #include <event2/event.h>

@@ -9,9 +9,9 @@
  */
 #include "proto/switchml_worker.h"
 
+#include "core/switchml_wire.h"
 #include "core/util.h"
 #include "ipc/clock.h"
-#include "proto/switchml_wire.h"
 #include "reduce/switchml_quantize.h"
 
 #include <endian.h>
@@ -42,7 +42,6 @@ TAILQ_HEAD(slot_queue, slot);
 
 struct slice {
 	enum switchml_type type;
-	bool probe;
 	uint8_t job;
 	uint64_t job_elements;
 	uint64_t first;
@@ -59,6 +58,7 @@ struct switchml_worker {
 	struct switchml_worker_io io;
 	struct switchml_worker_stats stats;
 	uint32_t thread;
+	uint32_t first_slot;
 	uint8_t next_job;
 	uint32_t next_shift;
 	struct slice slice;
@@ -70,12 +70,6 @@ struct switchml_worker {
 	uint64_t backed_off_ns; /* when it last did */
 	struct slot slots[];
 };
-
-static uint32_t
-first_slot(const struct switchml_worker *worker)
-{
-	return 2 * worker->shape.window * worker->thread;
-}
 
 static struct slot *
 slot_of(struct switchml_worker *worker, uint64_t packet)
@@ -95,11 +89,9 @@ pool_index(const struct switchml_worker *worker, uint64_t packet)
 	uint32_t window = worker->shape.window;
 	uint32_t turn = (packet + worker->slice.shift) % (2 * (uint64_t)window);
 
-	if (worker->slice.probe)
-		return first_slot(worker) + window;
 	if (turn < window)
-		return first_slot(worker) + turn;
-	return (first_slot(worker) + turn - window) | SWITCHML_POOL_SET;
+		return worker->first_slot + turn;
+	return (worker->first_slot + turn - window) | SWITCHML_POOL_SET;
 }
 
 static uint32_t
@@ -122,13 +114,6 @@ block_first(const struct switchml_worker *worker, uint64_t block)
 	return worker->slice.first + block * worker->shape.packet_elements;
 }
 
-/* What every worker puts in every element of a probe. */
-static uint32_t
-probe_value(const struct switchml_shape *shape)
-{
-	return shape->threads << 22 | shape->window << 9 | shape->packet_elements;
-}
-
 struct switchml_worker *
 switchml_worker_create(const struct switchml_shape *shape, uint32_t thread,
 		       const struct switchml_worker_io *io)
@@ -141,6 +126,7 @@ switchml_worker_create(const struct switchml_shape *shape, uint32_t thread,
 	worker->shape = *shape;
 	worker->io = *io;
 	worker->thread = thread;
+	worker->first_slot = switchml_first_slot(shape, thread);
 	worker->silence_ns = RESEND_MIN_NS;
 	TAILQ_INIT(&worker->unsent);
 	TAILQ_INIT(&worker->unanswered);
@@ -162,21 +148,6 @@ assign_packet(struct switchml_worker *worker, struct slot *slot, uint64_t packet
 		TAILQ_INSERT_TAIL(&worker->unsent, slot, link);
 }
 
-static void
-begin_slice(struct switchml_worker *worker, const struct slice *slice)
-{
-	assert(switchml_worker_finished(worker));
-	worker->slice = *slice;
-	for (uint64_t packet = 0; packet < MIN(worker->shape.window, slice->packets); packet++)
-		assign_packet(worker, slot_of(worker, packet), packet);
-}
-
-void
-switchml_worker_start_probe(struct switchml_worker *worker)
-{
-	begin_slice(worker, &(struct slice){.probe = true, .packets = 1});
-}
-
 void
 switchml_worker_start(struct switchml_worker *worker, uint64_t elements, enum switchml_type type)
 {
@@ -192,11 +163,14 @@ switchml_worker_start(struct switchml_worker *worker, uint64_t elements, enum sw
 		.shift = worker->next_shift,
 	};
 
+	assert(switchml_worker_finished(worker));
 	slice.blocks = howmany(slice.elements, shape->packet_elements);
 	slice.lag = type == SWITCHML_FLOAT32 ? MIN(shape->window, slice.blocks) : 0;
 	slice.packets = slice.blocks + slice.lag;
 	worker->next_shift = (slice.shift + slice.packets) % (2 * (uint64_t)shape->window);
-	begin_slice(worker, &slice);
+	worker->slice = slice;
+	for (uint64_t packet = 0; packet < MIN(shape->window, slice.packets); packet++)
+		assign_packet(worker, slot_of(worker, packet), packet);
 }
 
 /* Pads with zeros. */
@@ -240,12 +214,7 @@ build_request(struct switchml_worker *worker, struct slot *slot)
 		.packet_le = htole32((uint32_t)packet),
 		.pool_be = htobe16(pool_index(worker, packet)),
 	};
-	if (slice->probe) {
-		uint32_t value = htobe32(probe_value(&worker->shape));
-
-		for (uint32_t i = 0; i < count; i++)
-			memcpy(slot->values + i * sizeof(value), &value, sizeof(value));
-	} else if (slice->type == SWITCHML_INT32) {
+	if (slice->type == SWITCHML_INT32) {
 		switchml_swap(input, count, slot->values);
 	} else {
 		if (packet >= slice->lag)
@@ -318,8 +287,7 @@ switchml_worker_poll(struct switchml_worker *worker, uint64_t now_ns)
 			break;
 		slot->state = SLOT_SENT;
 		slot->first_sent_ns = now_ns;
-		if (!worker->slice.probe)
-			slot->last_sent[set_of(&slot->header)] = slot->header;
+		slot->last_sent[set_of(&slot->header)] = slot->header;
 		sent = true;
 	}
 	return sent;
@@ -369,20 +337,6 @@ inconsistent(struct error *error, const struct switchml_header *reply, const cha
 }
 
 static int
-accept_probe(struct switchml_worker *worker, const struct switchml_header *reply, uint64_t now_ns,
-	     struct error *error)
-{
-	uint32_t sums[SWITCHML_LARGE_ELEMENTS];
-
-	switchml_swap(reply + 1, worker->shape.packet_elements, sums);
-	for (uint32_t i = 0; i < worker->shape.packet_elements; i++)
-		if (sums[i] != worker->shape.workers * probe_value(&worker->shape))
-			return inconsistent(error, reply, "is not the sum of the probes");
-	retire_request(worker, slot_of(worker, 0), now_ns);
-	return 0;
-}
-
-static int
 accept_result(struct switchml_worker *worker, struct slot *slot,
 	      const struct switchml_header *reply, uint64_t now_ns, struct error *error)
 {
@@ -397,12 +351,6 @@ accept_result(struct switchml_worker *worker, struct slot *slot,
 		slot->scale = switchml_scale(reply->exponents[0], worker->shape.workers);
 	retire_request(worker, slot, now_ns);
 	return 0;
-}
-
-static bool
-awaits(const struct slot *slot, const struct switchml_header *reply)
-{
-	return slot->state == SLOT_SENT && slot->header.pool_be == reply->pool_be;
 }
 
 static int
@@ -424,11 +372,9 @@ switchml_worker_receive(struct switchml_worker *worker, const struct packet *pac
 
 	if (packet->bytes != switchml_payload_bytes(shape->packet_elements))
 		return ignore(worker);
-	if (worker->slice.probe && awaits(slot_of(worker, 0), reply))
-		return accept_probe(worker, reply, now_ns, error);
 
-	/* What this session never asked for is left from an earlier one, or repeats the probe. */
-	index = (be16toh(reply->pool_be) & SWITCHML_POOL_SLOT_MASK) - first_slot(worker);
+	/* What this session never asked for is left from an earlier one. */
+	index = (be16toh(reply->pool_be) & SWITCHML_POOL_SLOT_MASK) - worker->first_slot;
 	if (index >= shape->window)
 		return ignore(worker);
 	slot = &worker->slots[index];
@@ -438,7 +384,7 @@ switchml_worker_receive(struct switchml_worker *worker, const struct packet *pac
 
 	if (reply->job != request->job || reply->packet_le != request->packet_le)
 		return inconsistent(error, reply, "does not answer what this host sent there");
-	if (!awaits(slot, reply))
+	if (slot->state != SLOT_SENT || slot->header.pool_be != reply->pool_be)
 		return ignore(worker);
 	return accept_result(worker, slot, reply, now_ns, error);
 }

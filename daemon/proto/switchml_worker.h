@@ -5,18 +5,10 @@
  */
 #pragma once
 
-#include "core/error.h"
 #include "core/packet.h"
+#include "core/switchml_shape.h"
 
 #include <stdbool.h>
-
-/* Equal on all workers of a session. */
-struct switchml_shape {
-	uint32_t workers;	  /* N */
-	uint32_t threads;	  /* T */
-	uint32_t window;	  /* W: max_outstanding_packets / T */
-	uint32_t packet_elements; /* K */
-};
 
 enum switchml_type { SWITCHML_INT32, SWITCHML_FLOAT32 };
 
@@ -41,22 +33,10 @@ struct switchml_worker_stats {
 
 struct switchml_worker;
 
-/* 0 if a switch can serve this shape; otherwise explains. */
-int switchml_shape_check(const struct switchml_shape *shape, struct error *error);
-
-/* A slice advances as long as this much input, from its first undelivered element, is readable. */
-uint64_t switchml_lookahead_bytes(const struct switchml_shape *shape);
-
 /* The shape has been checked. NULL if out of memory; nothing is allocated afterwards. */
 struct switchml_worker *switchml_worker_create(const struct switchml_shape *shape, uint32_t thread,
 					       const struct switchml_worker_io *io);
 void switchml_worker_destroy(struct switchml_worker *worker);
-
-/*
- * Proves the path with one full-size packet, which all workers must send, on a slot that jobs never
- * use. At most once, before the first job. Runs like a job, but takes no job number.
- */
-void switchml_worker_start_probe(struct switchml_worker *worker);
 
 /* Once the last job has finished. Every thread starts every job, even if its slice is empty. */
 void switchml_worker_start(struct switchml_worker *worker, uint64_t elements,

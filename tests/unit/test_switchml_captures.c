@@ -119,7 +119,10 @@ compare_request(struct rig_thread *thread, const struct switch_frame *frame, siz
 	size_t payload = offsetof(struct switch_frame, header);
 	struct switch_frame stock;
 
-	CU_ASSERT_PTR_NOT_NULL_FATAL(recorded);
+	if (recorded == NULL) {
+		CU_FAIL("the stock client sent fewer frames");
+		return;
+	}
 	stock = *recorded;
 	zero_unused_fields(replay, &stock);
 	CU_ASSERT_EQUAL(bytes, replay->recording->frame_bytes);

@@ -139,7 +139,7 @@ replay_calls(const struct capture *capture)
 	FILE *file = capture_open(capture, "grpc.txt");
 	char rank[8], method[32], hex[128];
 	int workers = (int)capture->shape.workers;
-	struct rpc_message first;
+	struct rpc_message first = {0};
 	struct bench bench;
 	size_t lines = 0;
 

@@ -2,6 +2,7 @@
 /* Workers and the software switch on a simulated wire, in virtual time. */
 #include "core/util.h"
 #include "ipc/clock.h"
+#include "proto/switchml_probe.h"
 #include "tests/switchml/rig.h"
 #include "tests/unit/harness.h"
 
@@ -35,9 +36,6 @@ static struct {
 	bool staged; /* workers see no more input than they say they need */
 	uint64_t now_ns;
 } sim;
-
-#define FOR_EACH_THREAD(name)                                                                      \
-	for (struct rig_thread *name = &sim.threads[0][0]; name != NULL; name = thread_after(name))
 
 static struct rig_thread *
 thread_after(const struct rig_thread *thread)
@@ -83,8 +81,8 @@ open_sim(uint32_t workers, uint32_t threads, uint32_t window, uint32_t packet_el
 static void
 close_sim(void)
 {
-	FOR_EACH_THREAD(thread)
-	{
+	for (struct rig_thread *thread = sim.threads[0]; thread != NULL;
+	     thread = thread_after(thread)) {
 		switchml_worker_destroy(thread->worker);
 	}
 	switch_model_destroy(sim.model);
@@ -102,8 +100,8 @@ deliver(const struct switch_frame *reply)
 static void
 poll_all(void)
 {
-	FOR_EACH_THREAD(thread)
-	{
+	for (struct rig_thread *thread = sim.threads[0]; thread != NULL;
+	     thread = thread_after(thread)) {
 		thread->readable = UINT64_MAX;
 		if (sim.staged)
 			thread->readable = switchml_worker_undelivered(thread->worker) +
@@ -126,8 +124,8 @@ run_to_end(void)
 			CU_ASSERT_FALSE_FATAL(deliver(&sim.replies[i]));
 		sim.reply_count = 0;
 		finished = true;
-		FOR_EACH_THREAD(thread)
-		{
+		for (struct rig_thread *thread = sim.threads[0]; thread != NULL;
+		     thread = thread_after(thread)) {
 			finished &= switchml_worker_finished(thread->worker);
 		}
 	}
@@ -137,8 +135,8 @@ static void
 start_job(uint32_t elements, enum switchml_type type)
 {
 	memcpy(sim.data, sim.inputs, sim.shape.workers * sizeof(sim.data[0]));
-	FOR_EACH_THREAD(thread)
-	{
+	for (struct rig_thread *thread = sim.threads[0]; thread != NULL;
+	     thread = thread_after(thread)) {
 		switchml_worker_start(thread->worker, elements, type);
 	}
 }
@@ -177,11 +175,6 @@ sums_are_right(uint32_t elements, enum switchml_type type, double largest)
 static void
 run_mixed_jobs(int jobs)
 {
-	FOR_EACH_THREAD(thread)
-	{
-		switchml_worker_start_probe(thread->worker);
-	}
-	run_to_end();
 	for (int job = 0; job < jobs; job++) {
 		uint32_t elements = (uint32_t)pow(MAX_ELEMENTS, drand48()) - (job % 7 == 0);
 		enum switchml_type type = drand48() < 0.3 ? SWITCHML_INT32 : SWITCHML_FLOAT32;
@@ -305,16 +298,47 @@ test_contradicting_results_fail(void)
 	close_sim();
 }
 
+/* Sends a rank's probe, as made for a shape, and returns how many replies are then on their way. */
+static size_t
+send_probe(uint32_t rank, struct switchml_shape shape)
+{
+	struct rig_thread *thread = &sim.threads[rank][0];
+	struct packet packet = {.data = (uint8_t *)&thread->frame.header};
+
+	switchml_probe_write(&shape, 0, &packet);
+	carry_request(thread, &thread->frame, offsetof(struct switch_frame, header) + packet.bytes);
+	return sim.reply_count;
+}
+
+static enum switchml_probe_verdict
+judge_reply(size_t index)
+{
+	const struct packet packet = {.data = (uint8_t *)&sim.replies[index].header,
+				      .bytes = switchml_payload_bytes(sim.shape.packet_elements)};
+
+	return switchml_probe_judge(&sim.shape, 0, &packet);
+}
+
+static void
+test_probe_needs_all_workers_once_and_is_then_answered_to_each_alone(void)
+{
+	open_sim(2, 1, 4, 64);
+	CU_ASSERT_EQUAL(send_probe(0, sim.shape), 0);
+	CU_ASSERT_EQUAL(send_probe(1, sim.shape), 2);
+	run_mixed_jobs(10);
+	CU_ASSERT_EQUAL(judge_reply(0), SWITCHML_PROBE_UNRELATED);
+	CU_ASSERT_EQUAL(send_probe(0, sim.shape), 1);
+	CU_ASSERT_EQUAL(judge_reply(0), SWITCHML_PROBE_RIGHT);
+	close_sim();
+}
+
 static void
 test_probe_notices_a_worker_with_other_settings(void)
 {
 	open_sim(2, 1, 4, 64);
-	switchml_worker_destroy(sim.threads[1][0].worker);
-	rig_thread_open(&sim.threads[1][0], &(struct switchml_shape){2, 2, 4, 64});
-	switchml_worker_start_probe(sim.threads[0][0].worker);
-	switchml_worker_start_probe(sim.threads[1][0].worker);
-	poll_all();
-	CU_ASSERT_EQUAL(deliver(&sim.replies[0]), -EPROTO);
+	send_probe(0, sim.shape);
+	CU_ASSERT_EQUAL(send_probe(1, (struct switchml_shape){2, 2, 4, 64}), 2);
+	CU_ASSERT_EQUAL(judge_reply(0), SWITCHML_PROBE_WRONG);
 	close_sim();
 }
 
@@ -357,6 +381,7 @@ RUN_TESTS(TEST(test_300_mixed_jobs_stay_within_the_bound_with_and_without_loss),
 	  TEST(test_ties_round_to_even_but_away_from_zero_in_a_slices_tail),
 	  TEST(test_repeated_cut_and_foreign_results_are_ignored),
 	  TEST(test_contradicting_results_fail),
+	  TEST(test_probe_needs_all_workers_once_and_is_then_answered_to_each_alone),
 	  TEST(test_probe_notices_a_worker_with_other_settings),
 	  TEST(test_resends_back_off_while_the_switch_is_silent),
 	  TEST(test_shapes_that_a_switch_cannot_serve_are_refused))

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "control/switchml_session.h"
-#include "proto/switchml_wire.h"
+#include "core/switchml_wire.h"
 
 #include <netinet/ip.h>
 #include <netinet/udp.h>

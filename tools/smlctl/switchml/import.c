@@ -2,8 +2,8 @@
 /* smlctl import-switchml. A setting that the file leaves out keeps SwitchML's default, not sml's.
  */
 #include "core/settings.h"
+#include "core/switchml_wire.h"
 #include "core/util.h"
-#include "proto/switchml_wire.h"
 #include "tools/smlctl/command.h"
 #include "tools/smlctl/output.h"
 #include "tools/smlctl/switchml/cfg.h"

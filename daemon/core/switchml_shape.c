@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-#include "proto/switchml_wire.h"
-#include "proto/switchml_worker.h"
+#include "core/switchml_shape.h"
+
+#include "core/switchml_wire.h"
 
 #include <errno.h>
 
