@@ -6,3 +6,9 @@ $(BUILD)/obj/tests/flow/%.o: PART_CFLAGS += $(DPDK_CFLAGS)
 $(BUILD)/tests/port-echo: PART_LIBS += $(DAEMON_LIBS)
 $(BUILD)/tests/port-echo: $(call objects,tests/flow/echo.c) $(DAEMON_ARCHIVE)
 	$(link)
+
+$(BUILD)/tests/nic-double.so: private PART_LIBS = -shared $(call pkg_libs,libdpdk) -ldl
+$(BUILD)/tests/nic-double.so: $(call objects,$(wildcard tests/flow/double_*.c))
+	$(link)
+
+test-e2e: $(BUILD)/tests/port-echo $(BUILD)/tests/nic-double.so

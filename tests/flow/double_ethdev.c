@@ -1,0 +1,237 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* The NIC double's ethdev calls. */
+#include "double.h"
+
+#include <dlfcn.h>
+#include <net/if.h>
+#include <rte_interrupts.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#define RSS_TYPES (RTE_ETH_RSS_IPV4 | RTE_ETH_RSS_NONFRAG_IPV4_UDP)
+
+struct nic nic = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static void
+plug_in(void)
+{
+	const char *name = getenv("DOUBLE_MODEL");
+
+	for (size_t i = 0; i < RTE_DIM(models) && name != NULL; i++)
+		if (strcmp(models[i].name, name) == 0)
+			nic.model = &models[i];
+	REQUIRE(nic.model != NULL);
+	wire_open();
+}
+
+int
+rte_eth_dev_info_get(uint16_t port_id, struct rte_eth_dev_info *info)
+{
+	int (*real)(uint16_t, struct rte_eth_dev_info *) = dlsym(RTLD_NEXT, __func__);
+	int result = real(port_id, info);
+
+	if (nic.model == NULL)
+		plug_in();
+	info->driver_name = nic.model->driver;
+	info->max_rx_queues = info->max_tx_queues = nic.model->max_queues;
+	info->max_mtu = nic.model->max_mtu;
+	info->flow_type_rss_offloads = nic_has(HAS_RSS) ? RSS_TYPES : 0;
+	info->rx_offload_capa = RTE_ETH_RX_OFFLOAD_VLAN_FILTER |
+				(nic_has(HAS_OFFLOADS) ? RTE_ETH_RX_OFFLOAD_UDP_CKSUM : 0);
+	info->tx_offload_capa = nic_has(HAS_OFFLOADS) ? RTE_ETH_TX_OFFLOAD_UDP_CKSUM : 0;
+	return result;
+}
+
+int
+rte_eth_dev_configure(uint16_t port_id, uint16_t rx_queues, uint16_t tx_queues,
+		      const struct rte_eth_conf *conf)
+{
+	struct rte_eth_dev_info info;
+
+	if (nic.is_started)
+		return -EBUSY;
+	if (rte_eth_dev_info_get(port_id, &info) != 0 || rx_queues > info.max_rx_queues ||
+	    tx_queues != rx_queues || conf->rxmode.mtu > info.max_mtu ||
+	    (conf->rxmode.offloads & ~info.rx_offload_capa) != 0 ||
+	    (conf->txmode.offloads & ~info.tx_offload_capa) != 0 ||
+	    (conf->rx_adv_conf.rss_conf.rss_hf & ~info.flow_type_rss_offloads) != 0 ||
+	    (conf->rxmode.mq_mode == RTE_ETH_MQ_RX_RSS && !nic_has(HAS_RSS)) ||
+	    (nic_has(NEEDS_POWER_OF_TWO_QUEUES) && !rte_is_power_of_2(rx_queues)))
+		return -EINVAL;
+	nic.conf = *conf;
+	nic.queue_count = rx_queues;
+	return 0;
+}
+
+int
+rte_eth_rx_queue_setup(uint16_t port_id, uint16_t index, uint16_t descriptors, unsigned node,
+		       const struct rte_eth_rxconf *conf, struct rte_mempool *pool)
+{
+	struct queue *queue = &nic.queues[index];
+	char name[RTE_RING_NAMESIZE];
+
+	/* Without scatter, a buffer must hold a doubly tagged frame, counted in whole KiB. */
+	if (RTE_ALIGN_FLOOR(rte_pktmbuf_data_room_size(pool) - RTE_PKTMBUF_HEADROOM, 1024) <
+	    (int)nic.conf.rxmode.mtu + 26)
+		return -ENOSPC;
+	queue->pool = pool;
+	if (queue->frames == NULL) {
+		snprintf(name, sizeof(name), "double%u", index);
+		queue->frames = rte_ring_create(name, descriptors, SOCKET_ID_ANY,
+						RING_F_SP_ENQ | RING_F_SC_DEQ);
+		queue->interrupt_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+	}
+	return queue->frames != NULL ? 0 : -ENOMEM;
+}
+
+int
+rte_eth_tx_queue_setup(uint16_t port_id, uint16_t index, uint16_t descriptors, unsigned node,
+		       const struct rte_eth_txconf *conf)
+{
+	return index < nic.queue_count ? 0 : -EINVAL;
+}
+
+int
+rte_eth_dev_start(uint16_t port_id)
+{
+	if (nic.conf.intr_conf.rxq && !nic_has(HAS_INTERRUPTS))
+		return -ENOTSUP;
+	wire_set_burst_functions(port_id);
+	nic.is_started = true;
+	return 0;
+}
+
+int
+rte_eth_dev_stop(uint16_t port_id)
+{
+	void *frame;
+
+	pthread_mutex_lock(&nic.lock);
+	nic.is_started = false;
+	nic.rule_count = 0;
+	nic.vlan_filter = 0;
+	for (int i = 0; i < MAX_QUEUES && nic.queues[i].frames != NULL; i++)
+		while (rte_ring_dequeue(nic.queues[i].frames, &frame) == 0)
+			rte_pktmbuf_free(frame);
+	pthread_mutex_unlock(&nic.lock);
+	return 0;
+}
+
+int
+rte_eth_dev_reset(uint16_t port_id)
+{
+	rte_eth_dev_stop(port_id);
+	nic.queue_count = 0;
+	nic.is_isolated = false;
+	nic.is_wedged = false;
+	return 0;
+}
+
+int
+rte_eth_dev_close(uint16_t port_id)
+{
+	REQUIRE(!nic.is_started && !nic.is_isolated);
+	if (!nic.closing)
+		wire_close();
+	return 0;
+}
+
+int
+rte_eth_dev_callback_register(uint16_t port_id, enum rte_eth_event_type event,
+			      rte_eth_dev_cb_fn callback, void *context)
+{
+	if (event == RTE_ETH_EVENT_INTR_RESET) {
+		nic.on_reset_context = context;
+		nic.on_reset = callback;
+	}
+	return 0;
+}
+
+int
+rte_eth_dev_vlan_filter(uint16_t port_id, uint16_t vlan, int on)
+{
+	nic.vlan_filter = on ? vlan : 0;
+	return 0;
+}
+
+/* As for a virtual function that is not trusted. */
+int
+rte_eth_promiscuous_enable(uint16_t port_id)
+{
+	return -ENOTSUP;
+}
+
+int
+rte_eth_dev_default_mac_addr_set(uint16_t port_id, struct rte_ether_addr *mac)
+{
+	return -EPERM;
+}
+
+int
+rte_eth_macaddr_get(uint16_t port_id, struct rte_ether_addr *mac)
+{
+	struct ifreq request = {.ifr_name = DOUBLE_INTERFACE};
+
+	REQUIRE(ioctl(nic.socket, SIOCGIFHWADDR, &request) == 0);
+	memcpy(mac, request.ifr_hwaddr.sa_data, sizeof(*mac));
+	return 0;
+}
+
+int
+rte_eth_link_get_nowait(uint16_t port_id, struct rte_eth_link *link)
+{
+	struct ifreq request = {.ifr_name = DOUBLE_INTERFACE};
+
+	REQUIRE(ioctl(nic.socket, SIOCGIFFLAGS, &request) == 0);
+	*link = (struct rte_eth_link){.link_speed = RTE_ETH_SPEED_NUM_25G,
+				      .link_status = (request.ifr_flags & IFF_RUNNING) != 0};
+	return 0;
+}
+
+int
+rte_eth_dev_rx_intr_ctl_q_get_fd(uint16_t port_id, uint16_t index)
+{
+	return nic.conf.intr_conf.rxq ? nic.queues[index].interrupt_fd : -1;
+}
+
+static void
+acknowledge_interrupt(int fd, void *unused)
+{
+	eventfd_t count;
+
+	eventfd_read(fd, &count);
+}
+
+int
+rte_eth_dev_rx_intr_ctl_q(uint16_t port_id, uint16_t index, int epoll_fd, int operation, void *data)
+{
+	struct queue *queue = &nic.queues[index];
+
+	if (operation == RTE_INTR_EVENT_DEL)
+		return rte_epoll_ctl(epoll_fd, EPOLL_CTL_DEL, queue->interrupt_fd, &queue->event);
+	queue->event.epdata = (struct rte_epoll_data){.event = EPOLLIN | EPOLLET,
+						      .cb_fun = acknowledge_interrupt};
+	return rte_epoll_ctl(epoll_fd, EPOLL_CTL_ADD, queue->interrupt_fd, &queue->event);
+}
+
+static int
+switch_interrupt(uint16_t index, bool on)
+{
+	REQUIRE(nic.is_started && nic.conf.intr_conf.rxq && index < nic.queue_count);
+	nic.queues[index].interrupt_enabled = on;
+	return 0;
+}
+
+int
+rte_eth_dev_rx_intr_enable(uint16_t port_id, uint16_t index)
+{
+	return switch_interrupt(index, true);
+}
+
+int
+rte_eth_dev_rx_intr_disable(uint16_t port_id, uint16_t index)
+{
+	return switch_interrupt(index, false);
+}
