@@ -15,9 +15,35 @@ define torch_install
 		cp tests/torch/requirements/$(2).txt $(TORCH_ENVS)/torch-$(1)/; }
 endef
 
-.PHONY: torch-env-newest torch-env-oldest torch-env-frameworks
-torch-env-newest torch-env-oldest: torch-env-%:
+WHEEL_FOLDER := $(BUILD)/dist
+# The wheel, unpacked. On PYTHONPATH it serves every environment without changing any.
+PYTHON_PACKAGE := $(BUILD)/python
+TORCH_PYTEST = BUILD=$(BUILD) TORCH_ENVS=$(TORCH_ENVS) $(SYSTEM_PYTHON) -m pytest $(PYTEST_ARGS)
+
+.PHONY: torch-env-newest torch-env-oldest torch-env-build torch-env-frameworks
+torch-env-newest torch-env-oldest torch-env-build: torch-env-%:
 	$(call torch_install,$*,$*)
 
 torch-env-frameworks: torch-env-newest
 	$(call torch_install,newest,frameworks)
+
+$(PYTHON_PACKAGE)/smlclient/libsmlclient.so: $(CLIENT_OBJECTS) python/pyproject.toml \
+		$(wildcard python/*.py python/smlclient/*.py python/smlclient/*/*.py) | torch-env-build
+	@echo "  WHL $(WHEEL_FOLDER)"
+	@rm -rf $(WHEEL_FOLDER) $(PYTHON_PACKAGE)
+	@cd python && $(TORCH_ENVS)/torch-build/bin/hatchling build --target wheel \
+		--directory $(abspath $(WHEEL_FOLDER)) >/dev/null
+	@$(PYTHON) -m zipfile --extract $(WHEEL_FOLDER)/*.whl $(PYTHON_PACKAGE)
+
+.PHONY: wheel test-torch test-torch-slow bench-torch
+wheel: $(PYTHON_PACKAGE)/smlclient/libsmlclient.so ## Build the Python package's wheel into build/dist
+
+test-torch: all wheel torch-env-newest torch-env-oldest test-packages ## Test the Python package and the PyTorch backend
+	$(TORCH_PYTEST) tests/torch -m 'not slow'
+
+test-torch-slow: all wheel torch-env-frameworks test-packages ## Test installs, frameworks, pods and torchrun's restarts
+	$(TORCH_PYTEST) tests/torch -m slow
+
+bench-torch: all wheel torch-env-newest ## Compare the PyTorch backend with Gloo
+	PYTHONPATH=$(abspath $(PYTHON_PACKAGE)) $(BUILD)/bin/sml-local -n 2 -- \
+		$(TORCH_ENVS)/torch-newest/bin/python bench/torch_bench.py $(BENCH_ARGS)

@@ -1,0 +1,15 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Exits with moved buckets, a completion thread, and a receive that nobody will match."""
+
+import torch
+import torch.distributed as dist
+
+dist.init_process_group("sml")
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(300, 300))
+for _ in range(4):
+    model(torch.ones(300)).sum().backward()
+if dist.get_rank() == 0:
+    future = dist.irecv(torch.ones(1), 1, dist.new_group([0, 1])).get_future()
+else:
+    dist.new_group([0, 1])
+print("done")

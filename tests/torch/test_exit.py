@@ -1,0 +1,26 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Processes and daemons that end without tidying up."""
+
+from harness.clusters import eventually
+from jobs import ENVIRONMENT, JOB_SECONDS, SCRIPTS, python, run
+
+
+def test_exit_with_open_groups_is_silent_and_prompt(make_cluster):
+    assert run(make_cluster(hosts=2), [python(), SCRIPTS / "untidy_exit.py"]) == ["done\n"] * 2
+
+
+def test_init_works_again_after_the_daemon_restarts(make_cluster):
+    cluster = make_cluster(hosts=1, ranks=2)
+    restarted = cluster.directory / "restarted"
+    job = cluster.launch([python(), SCRIPTS / "reconnect.py", restarted], env=ENVIRONMENT)
+    eventually(
+        lambda: job.finished or all("running" in output for output in job.outputs),
+        "the ranks to start",
+        JOB_SECONDS,
+    )
+    cluster.hosts[0].kill_daemon()
+    cluster.hosts[0].start_daemon()
+    restarted.touch()
+    job.wait(JOB_SECONDS)
+    assert job.succeeded, job.report()
+    assert all("failed: sml: " in output and "sum 2" in output for output in job.outputs)
