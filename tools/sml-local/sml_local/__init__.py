@@ -3,7 +3,8 @@
 
 from .cluster import Cluster, Host
 from .job import Job
+from .mpi import launch_with_mpirun
 from .process import Process
 from .spec import ClusterError, Spec
 
-__all__ = ["Cluster", "ClusterError", "Host", "Job", "Process", "Spec"]
+__all__ = ["Cluster", "ClusterError", "Host", "Job", "Process", "Spec", "launch_with_mpirun"]

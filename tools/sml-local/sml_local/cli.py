@@ -14,6 +14,7 @@ from typing import Any
 
 from .cluster import Cluster, Host
 from .job import Job
+from .mpi import launch_with_mpirun
 from .process import Process, describe_status, poll_until, stop_all
 from .spec import ClusterError, Spec
 
@@ -90,6 +91,7 @@ def _parser() -> argparse.ArgumentParser:
     option("--loss", "of the datagrams each daemon gets", metavar="PERCENT", type=float, default=0)
     option("--aggregators", "spare hosts that take the sums", metavar="K", type=int, default=0)
     option("--switchml", "sum in a software SwitchML switch", action="store_true")
+    option("--mpirun", "start the ranks with Open MPI's mpirun", action="store_true")
     option("--pin", "tie each lcore to one of the allowed CPUs, in turn", action="store_true")
     option(
         "--set",
@@ -176,15 +178,16 @@ class Monitor:
                 print(f"[{host.name}] {line.decode(errors='replace')}", end="", file=sys.stderr)
 
 
-def _run(spec: Spec, command: Sequence[str], grace_seconds: float) -> int:
+def _run(spec: Spec, command: Sequence[str], arguments: argparse.Namespace) -> int:
     with Cluster(spec, Path(sys.argv[0]).resolve().parent, start=False) as cluster:
         if shutil.which(command[0], path=cluster.search_path) is None:
             _say(f"cannot run {command[0]}: it is not an executable file, here or on PATH")
             return EXIT_NOT_FOUND
         cluster.start()
-        job = cluster.launch(command, capture=False)
+        launch = launch_with_mpirun if arguments.mpirun else Cluster.launch
+        job = launch(cluster, command, capture=False)
         switches = [cluster.switch] if cluster.switch else []
-        monitor = Monitor(cluster.daemon_hosts + switches, job, grace_seconds)
+        monitor = Monitor(cluster.daemon_hosts + switches, job, arguments.grace)
         try:
             poll_until(monitor.poll, None)
         except SignalledError as error:
@@ -214,7 +217,7 @@ def main() -> None:
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, _raise_signalled)
     try:
-        sys.exit(_run(spec, command, arguments.grace))
+        sys.exit(_run(spec, command, arguments))
     except SignalledError as error:
         sys.exit(128 + error.number)
     except ClusterError as error:

@@ -204,6 +204,13 @@ class Cluster:
             self.network.close()
             self.supervisor.close()
 
+    def job_environment(self, rendezvous: Host) -> dict[str, str]:
+        """What the ranks of a job need under any launcher."""
+        variables = {"SML_RENDEZVOUS": rendezvous.control_address}
+        if self.switch:
+            variables["SML_SWITCHML"] = os.environ.get("SML_SWITCHML", "try")
+        return variables
+
     def rank_environments(self, placement: Sequence[int]) -> list[dict[str, str]]:
         """What torchrun would set for each rank of a new job, and where the job meets."""
         first = self.hosts[placement[0]]
@@ -211,10 +218,8 @@ class Cluster:
             "WORLD_SIZE": str(len(placement)),
             "MASTER_ADDR": first.attachment.address,
             "MASTER_PORT": str(self.network.reserve_tcp_port()),
-            "SML_RENDEZVOUS": first.control_address,
+            **self.job_environment(first),
         }
-        if self.switch:
-            shared["SML_SWITCHML"] = os.environ.get("SML_SWITCHML", "try")
         return [
             {
                 **shared,
@@ -252,16 +257,8 @@ class Cluster:
         return Job(ranks)
 
     def run(self, command: Command, *, timeout: float = 120, **options: Any) -> Job:
-        """launch() and wait. Raises ClusterError, with all output, unless every rank succeeds."""
-        job = self.launch(command, **options)
-        try:
-            if not job.wait(timeout):
-                raise ClusterError(f"the job still ran after {timeout} s\n{job.report()}")
-            if not job.succeeded:
-                raise ClusterError(f"the job failed\n{job.report()}")
-        finally:
-            job.close()
-        return job
+        """launch(), then Job.finish()."""
+        return self.launch(command, **options).finish(timeout)
 
     def _add_hosts(self) -> None:
         spec = self.spec

@@ -4,6 +4,7 @@
 from collections.abc import Sequence
 
 from .process import Process, describe_status, poll_until
+from .spec import ClusterError
 
 
 class Job:
@@ -30,6 +31,17 @@ class Job:
     def wait(self, timeout: float | None = None) -> bool:
         """Returns whether every rank has ended."""
         return poll_until(lambda: self.finished, timeout)
+
+    def finish(self, timeout: float) -> "Job":
+        """Waits and closes. Raises ClusterError, with all output, unless every rank succeeds."""
+        try:
+            if not self.wait(timeout):
+                raise ClusterError(f"the job still ran after {timeout} s\n{self.report()}")
+            if not self.succeeded:
+                raise ClusterError(f"the job failed\n{self.report()}")
+        finally:
+            self.close()
+        return self
 
     def close(self) -> None:
         for rank in self.ranks:

@@ -59,9 +59,8 @@ class Namespace:
             )
         self.pid = holder.pid
         self.as_user = as_user
-        self.enter = [system_tool("nsenter", "util-linux"), f"--target={self.pid}", "--net"]
-        if as_user:
-            self.enter += ["--user", "--preserve-credentials"]
+        self.hop = [system_tool("nsenter", "util-linux"), f"--target={self.pid}", "--net"]
+        self.enter = [*self.hop, "--user", "--preserve-credentials"] if as_user else self.hop
 
     def configure(self, tool: str, *lines: str) -> None:
         """Runs lines of ip or tc commands."""
@@ -86,6 +85,7 @@ class Attachment:
     port_address: str  # the DPDK port's
     device: str | None  # the DPDK port
     bridge_port: str | None = None  # the other end of a veth, in VethNetwork.hub
+    hop: Command = ()  # like enter, for a process that is on another host
 
 
 def _port_address(index: int) -> str:
@@ -156,7 +156,9 @@ class VethNetwork:
             host.configure("tc", self._shaper("eth0", mbps))
             self.hub.configure("tc", self._shaper(bridge_port, mbps))
             device += ",qdisc_bypass=0"
-        return Attachment(host.enter, "eth0", address, _port_address(index), device, bridge_port)
+        return Attachment(
+            host.enter, "eth0", address, _port_address(index), device, bridge_port, host.hop
+        )
 
     def reserve_tcp_port(self) -> int:
         return next(self._tcp_ports)

@@ -1,0 +1,89 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Measures sml beside Gloo and Open MPI. Contenders take turns for several rounds, and each row
+gives the median and the range over those. A missed target is reported, and is not an error."""
+
+import argparse
+import itertools
+import json
+import os
+import platform
+import re
+import sys
+import time
+from pathlib import Path
+
+from sml_local import ClusterError
+
+from . import charts, plan, report
+from .runner import Runner
+
+SWEEP = "sweep"
+
+
+def _parse_arguments() -> argparse.Namespace:
+    names = [*(row.name for row in plan.ROWS), SWEEP]
+    parser = argparse.ArgumentParser(
+        prog="make bench BENCH_ARGS=", description=__doc__, epilog=f"rows: {' '.join(names)}"
+    )
+    parser.add_argument("rows", nargs="*", help="names of rows, or their beginnings (all)")
+    parser.add_argument("--rounds", type=int, default=3, help="(%(default)s)")
+    parser.add_argument("--output", type=Path, help="the folder for the results (BUILD/bench)")
+    parser.add_argument("--build", type=Path, required=True)
+    parser.add_argument("--torch-python", type=Path, required=True, help="has PyTorch, for Gloo")
+    arguments = parser.parse_args()
+    if arguments.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    for prefix in arguments.rows:
+        if not any(name.startswith(prefix) for name in names):
+            parser.error(f"no row begins with {prefix!r}; the rows are: {' '.join(names)}")
+    return arguments
+
+
+def _describe_machine(peers: set[str]) -> str:
+    model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.M)
+    cpus = f"{len(os.sched_getaffinity(0))} CPUs of {model[1] if model else platform.machine()}"
+    return ", ".join([cpus, f"Linux {platform.release()}", *sorted(peers)])
+
+
+def _measure(runner: Runner, points: set[plan.Point], rounds: int) -> report.Samples:
+    samples: report.Samples = {}
+    for number, contender in itertools.product(range(rounds), plan.CONTENDERS):
+        sizes = sorted(size for owner, size in points if owner is contender)
+        if not sizes:
+            continue
+        start = time.monotonic()
+        for size, sample in runner.run(contender, sizes).items():
+            samples.setdefault((contender, size), []).append(sample)
+        seconds = time.monotonic() - start
+        print(f"round {number + 1} of {rounds}: {contender.label} ({seconds:.0f} s)", flush=True)
+    return samples
+
+
+def main() -> None:
+    arguments = _parse_arguments()
+    prefixes = tuple(arguments.rows or [""])
+    rows = [row for row in plan.ROWS if row.name.startswith(prefixes)]
+    points = {point for row in rows for point in row.points}
+    if SWEEP.startswith(prefixes):
+        points.update(itertools.product(plan.SWEEP_CONTENDERS, plan.SWEEP_SIZES))
+    output = arguments.output or arguments.build / "bench"
+    output.mkdir(parents=True, exist_ok=True)
+
+    runner = Runner(arguments.build.resolve(), arguments.torch_python)
+    try:
+        samples = _measure(runner, points, arguments.rounds)
+    except ClusterError as error:
+        sys.exit(f"bench: {error}")
+
+    outcomes = [report.Outcome(row, samples) for row in rows]
+    machine = _describe_machine(runner.versions)
+    results = report.as_json(outcomes, samples, machine)
+    (output / "results.json").write_text(json.dumps(results, indent=1) + "\n")
+    (output / "results.md").write_text(f"{machine}.\n\n{report.as_markdown(outcomes)}", "utf-8")
+    print(f"\n{machine}\n\n{report.as_text(outcomes)}\n")
+    charts.draw(samples, output)
+    print(f"The table, the samples and the charts are in {output}/")
+
+
+if __name__ == "__main__":
+    main()

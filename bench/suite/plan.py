@@ -1,0 +1,123 @@
+# SPDX-License-Identifier: Apache-2.0
+"""What is measured: the contenders, and the rows that compare them with each other or a limit."""
+
+from dataclasses import dataclass, replace
+
+from sml_local import Spec
+
+KIB = 1 << 10
+MIB = 1 << 20
+
+
+@dataclass(frozen=True, eq=False)
+class Contender:
+    """A program on a cluster. Each does an in-place sum of f32."""
+
+    label: str
+    spec: Spec
+    program: str = "sml"  # or "gloo", "mpi", or "idle" for an sml group with nothing to do
+    arguments: tuple[str, ...] = ()  # of sml-perf
+    beside: str | None = None  # a "bulk" transfer, a group with a "late" rank, or stats "polling"
+
+
+MEMIF = Spec(pin=True)
+VETH = replace(MEMIF, link="veth")
+ONE_HOST = Spec(hosts=1, ranks=2, lcores=2, pin=True)
+EIGHT = Spec(hosts=8, rate="500mbit")
+AGGREGATED = replace(EIGHT, aggregators=1)
+BF16 = ("--wire", "bf16")
+
+# In the order in which they take turns, so that rivals run close together in time.
+CONTENDERS = [
+    GLOO := Contender("Gloo, TCP on loopback", MEMIF, "gloo"),
+    MPI := Contender("Open MPI, TCP on loopback", MEMIF, "mpi"),
+    SML := Contender("sml, memif", MEMIF),
+    SML_POLLED := Contender("sml, memif, stats polled", MEMIF, beside="polling"),
+    SML_LATE := Contender("sml, memif, beside a late rank", MEMIF, beside="late"),
+    SML_LOSS_LOW := Contender("sml, memif, 0.1% loss", replace(MEMIF, loss=0.1)),
+    SML_LOSS_HIGH := Contender("sml, memif, 1% loss", replace(MEMIF, loss=1)),
+    SML_MALLOC := Contender("sml, memif, malloc memory", MEMIF, arguments=("--memory", "malloc")),
+    SML_1500 := Contender("sml, memif, MTU 1500", replace(MEMIF, mtu=1500)),
+    SML_BULK := Contender("sml, memif, beside a bulk transfer", MEMIF, beside="bulk"),
+    GLOO_VETH := Contender("Gloo, TCP on veth", VETH, "gloo"),
+    SML_VETH := Contender("sml, veth", VETH),
+    SML_VETH_BF16 := Contender("sml, veth, bf16 wire", VETH, arguments=BF16),
+    SML_VETH_1500 := Contender("sml, veth, MTU 1500", replace(VETH, mtu=1500)),
+    GLOO_VETH_1500 := Contender("Gloo, TCP on veth, MTU 1500", replace(VETH, mtu=1500), "gloo"),
+    MPI_LOCAL := Contender("Open MPI, shared memory", ONE_HOST, "mpi"),
+    SML_LOCAL := Contender("sml, one host, 2 lcores", ONE_HOST),
+    SML_LOCAL_SINGLE := Contender("sml, one host, 1 lcore", replace(ONE_HOST, lcores=1)),
+    GLOO_EIGHT := Contender("Gloo, 8 hosts", EIGHT, "gloo"),
+    SML_EIGHT := Contender("sml, 8 hosts", EIGHT),
+    SML_AGGREGATED := Contender("sml, aggregator", AGGREGATED),
+    SML_AGGREGATED_BF16 := Contender("sml, aggregator, bf16 wire", AGGREGATED, arguments=BF16),
+    SML_SPARSE := Contender("sml, aggregator, 95% zeros", AGGREGATED, arguments=("--zeros", "95")),
+    IDLE := Contender("sml, memif, idle group", MEMIF, "idle"),
+    IDLE_VETH := Contender("sml, veth, idle group", VETH, "idle"),
+]
+
+Point = tuple[Contender, int]  # with a size in bytes
+
+
+@dataclass(frozen=True)
+class Row:
+    """A metric of the subject, or its ratio to the baseline's."""
+
+    name: str
+    subject: Point
+    baseline: Point | None = None
+    metric: str = "gb_per_s"
+    at_least: float | None = None
+    at_most: float | None = None
+
+    @property
+    def points(self) -> list[Point]:
+        return [self.subject, self.baseline] if self.baseline else [self.subject]
+
+
+def versus(name: str, ours: Contender, peer: Contender, size: int, target: float | None) -> Row:
+    return Row(name, (ours, size), (peer, size), at_least=target)
+
+
+LARGE = 64 * MIB
+HUGE = 640 * MIB
+SHAPED = 32 * MIB
+
+ROWS = [
+    versus("memif-64M-gloo", SML, GLOO, LARGE, 4.5),
+    versus("memif-64M-gloo-veth", SML, GLOO_VETH, LARGE, 4.5),
+    versus("memif-64M-mpi", SML, MPI, LARGE, 3),
+    versus("memif-64M-malloc", SML_MALLOC, GLOO, LARGE, None),
+    versus("memif-1M-gloo", SML, GLOO, MIB, 4),
+    versus("memif-4K-gloo", SML, GLOO, 4 * KIB, 10),
+    versus("memif-4B-gloo", SML, GLOO, 4, 10),
+    versus("memif-4B-mpi", SML, MPI, 4, None),
+    versus("veth-64M", SML_VETH, GLOO_VETH, LARGE, 1.1),
+    versus("veth-64M-bf16", SML_VETH_BF16, GLOO_VETH, LARGE, 1.8),
+    versus("veth-64M-mtu1500", SML_VETH_1500, GLOO_VETH_1500, LARGE, None),
+    versus("local-64M", SML_LOCAL, MPI_LOCAL, LARGE, 3),
+    versus("local-64M-1-lcore", SML_LOCAL_SINGLE, MPI_LOCAL, LARGE, None),
+    versus("local-4B", SML_LOCAL_SINGLE, MPI_LOCAL, 4, None),
+    versus("eight-hosts-only", SML_EIGHT, GLOO_EIGHT, SHAPED, 0.95),
+    versus("eight-aggregator", SML_AGGREGATED, GLOO_EIGHT, SHAPED, 1.62),
+    versus("eight-bf16", SML_AGGREGATED_BF16, GLOO_EIGHT, SHAPED, 3),
+    versus("eight-sparse", SML_SPARSE, GLOO_EIGHT, SHAPED, 10),
+    Row("eight-bytes-sent", (SML_AGGREGATED, SHAPED), metric="sent_per_byte", at_most=1.1),
+    versus("loss-0.1", SML_LOSS_LOW, SML, LARGE, 0.95),
+    versus("loss-1", SML_LOSS_HIGH, SML, LARGE, 0.85),
+    Row("huge-bandwidth", (SML, HUGE), (SML, LARGE), at_least=0.9),
+    Row("huge-memory", (SML, HUGE), (SML, LARGE), metric="daemon_mib", at_most=1.01),
+    Row("beside-bulk", (SML_BULK, 4 * KIB), metric="p99_us", at_most=1000),
+    versus("beside-late-rank", SML_LATE, SML, LARGE, 0.95),
+    versus("beside-polling", SML_POLLED, SML, LARGE, 0.98),
+    Row("idle-cpu-memif", (IDLE, 0), metric="cpu_percent", at_most=2),
+    Row("idle-cpu-veth", (IDLE_VETH, 0), metric="cpu_percent", at_most=2),
+    Row("idle-memory", (IDLE, 0), metric="daemon_mib", at_most=256),
+    Row("cycles-mtu9000", (SML, LARGE), metric="cycles_per_packet"),
+    Row("cycles-mtu1500", (SML_1500, LARGE), metric="cycles_per_packet"),
+]
+
+# The chart of bandwidth and latency by size, selected as "sweep".
+SWEEP_SIZES = [4, 4 * KIB, 64 * KIB, MIB, 8 * MIB, LARGE]
+SWEEP_CONTENDERS = [SML, SML_MALLOC, SML_VETH, MPI, GLOO, GLOO_VETH]
+EIGHT_CONTENDERS = [GLOO_EIGHT, SML_EIGHT, SML_AGGREGATED, SML_AGGREGATED_BF16, SML_SPARSE]

@@ -1,0 +1,16 @@
+# SPDX-License-Identifier: Apache-2.0
+# The comparison with Gloo and Open MPI.
+
+BENCH_PACKAGES := iproute2 python3-venv python3-matplotlib openmpi-bin libopenmpi-dev
+
+$(call objects,bench/programs/mpi.c): PART_CFLAGS += $(call pkg_cflags,ompi-c)
+$(BUILD)/bench/mpi: PART_LIBS += $(call pkg_libs,ompi-c)
+$(BUILD)/bench/mpi: $(call objects,bench/programs/mpi.c)
+	$(link)
+
+.PHONY: bench
+bench: ## Measure sml beside Gloo and Open MPI; BENCH_ARGS=--help shows how to pick rows
+	@scripts/install-packages $(sort $(BUILD_PACKAGES) $(BENCH_PACKAGES))
+	@$(MAKE) $(SUBMAKE_FLAGS) all $(BUILD)/bench/mpi torch-env-newest
+	@PYTHONPATH=bench:tools/sml-local $(SYSTEM_PYTHON) -m suite --build $(BUILD) \
+		--torch-python $(TORCH_ENVS)/torch-newest/bin/python $(BENCH_ARGS)
