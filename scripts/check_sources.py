@@ -17,7 +17,7 @@ LAYERS = {
     "ipc/*": [PUBLIC_HEADER],
     "libsmlclient/*": ["ipc/*"],
     "daemon/core/*": [PUBLIC_HEADER, "ipc/*"],
-    "daemon/reduce/*": [PUBLIC_HEADER, "daemon/core/*"],
+    "daemon/reduce/*": [PUBLIC_HEADER, "ipc/call.h", "daemon/core/*"],
     "daemon/proto/*": [PUBLIC_HEADER, "ipc/*", "daemon/core/*", "daemon/reduce/*"],
     "daemon/flow/*": ["ipc/clock.h", "daemon/core/*", DPDK],
     "daemon/lcore/*": [
@@ -31,15 +31,22 @@ LAYERS = {
     "daemon/control/*": [PUBLIC_HEADER, "ipc/*", "daemon/core/*", "daemon/proto/*wire.h"],
     "daemon/*": [PUBLIC_HEADER, "ipc/*"],
     # The software switch is the other end of the daemon's SwitchML formats, and shares them.
-    "tools/switchml/*": ["ipc/clock.h", "daemon/core/*", "daemon/*/switchml_*", "*/resolve.h"],
+    "tools/switchml/*": [
+        PUBLIC_HEADER,
+        "ipc/clock.h",
+        "daemon/core/*",
+        "daemon/*/switchml_*",
+        "*/resolve.h",
+    ],
+    # The importer writes smld's configuration, so it needs the limits of its settings.
+    "tools/smlctl/switchml/*": ["tools/smlctl/*", "daemon/core/*"],
     "tools/*": [PUBLIC_HEADER, "ipc/*"],
     "examples/*": [PUBLIC_HEADER],
     "*": ["*"],
 }
-# Time reaches the protocol as an argument, which lets the simulator drive it.
-FORBIDDEN = {
-    "daemon/proto/*": ["ipc/clock.h", "ipc/socket.h", "time.h", "unistd.h", "sys/socket.h"]
-}
+# Packets and time reach the protocol as arguments, which lets the simulator drive it.
+PROTOCOL_FILES = "daemon/proto/*"
+OUTSIDE_WORLD = re.compile(r"\b(clock_now_ns|clock_gettime)\(|[<\"](unistd|(sys|ipc)/socket)\.h")
 
 
 def includes(path: Path) -> Iterator[tuple[int, str, bool]]:
@@ -62,7 +69,7 @@ def layer_problems(path: Path) -> Iterator[str]:
     own = f"tools/{path.parts[1]}/*" if layer == "tools/*" else layer
     for number, name, layered in includes(path):
         allowed = not layered or any(fnmatch(name, other) for other in [own, *LAYERS[layer]])
-        if not allowed or name in FORBIDDEN.get(layer, ()):
+        if not allowed:
             yield f"{path}:{number}: {layer} may not include {name}"
 
 
@@ -71,6 +78,8 @@ def problems(path: Path) -> Iterator[str]:
         yield f"{path}:1: the SPDX line is missing"
     if path.suffix in (".c", ".h"):
         yield from layer_problems(path)
+    if fnmatch(str(path), PROTOCOL_FILES) and (match := OUTSIDE_WORLD.search(path.read_text())):
+        yield f"{path}: the protocol has no clock and does no I/O, but this has {match[0]}"
 
 
 def main() -> None:
