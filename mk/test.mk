@@ -18,6 +18,12 @@ test-sanitize: ## Run `make test` under AddressSanitizer and UndefinedBehaviorSa
 	@UBSAN_OPTIONS=print_stacktrace=1 $(MAKE) --no-print-directory BUILD=$(BUILD)/sanitize \
 		SANITIZE=address,undefined test
 
+TEST_PACKAGES += openmpi-bin
+
+$(BUILD)/tests/tamper.so: PART_LIBS = -shared -ldl
+$(BUILD)/tests/tamper.so: $(call objects,tests/e2e/tamper.c)
+	$(link)
+
 .PHONY: test-e2e
-test-e2e: all ## Run the tests of real daemons; PYTEST_ARGS='-k NAME' picks some
+test-e2e: all $(BUILD)/tests/tamper.so ## Run the tests of real daemons; PYTEST_ARGS='-k NAME' picks some
 	BUILD=$(BUILD) $(SYSTEM_PYTHON) -m pytest tests/e2e $(PYTEST_ARGS)

@@ -2,8 +2,6 @@
 """Clusters whose daemons must end cleanly, and ways to watch them."""
 
 import contextlib
-import re
-from pathlib import Path
 
 from sml_local import Cluster, Spec
 from sml_local.process import poll_until
@@ -38,8 +36,3 @@ def eventually(condition, what, timeout=60):
 
 def counter(host, name):
     return host.stats()["counters"][name]
-
-
-def memory_kib(pid, field):
-    """A field of /proc/PID/status, such as RssAnon."""
-    return int(re.search(rf"^{field}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text(), re.M)[1])

@@ -1,0 +1,137 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The sml-local command: what ranks get, how it ends, and that it leaves nothing behind."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from harness import BIN, BUILD
+from harness.clusters import eventually
+
+SML_LOCAL = [BIN / "sml-local", "--set", "memory.buffers_mib=32"]
+ONE_SUM = "sml-perf -b 1M -e 1M -n 2 -w 0 --json"
+
+
+@pytest.fixture
+def scratch():
+    """$TMPDIR for sml-local, which must end up empty and in no process's environment."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as directory:
+        yield directory
+        eventually(lambda: not processes_using(directory), "every process to end")
+        assert not os.listdir(directory)
+
+
+def processes_using(directory):
+    found = []
+    for path in Path("/proc").glob("[0-9]*/environ"):
+        with contextlib.suppress(OSError):
+            if f"TMPDIR={directory}".encode() in path.read_bytes().split(b"\0"):
+                found.append(path)
+    return found
+
+
+def sml_local(scratch, options, script, **keywords):
+    return subprocess.run(
+        [*SML_LOCAL, *options.split(), "--", "sh", "-c", script],
+        env={**os.environ, "TMPDIR": scratch},
+        capture_output=True,
+        text=True,
+        timeout=200,
+        check=False,
+        **keywords,
+    )
+
+
+def test_ranks_get_torchruns_variables(scratch):
+    script = 'echo "$RANK $WORLD_SIZE $LOCAL_RANK $LOCAL_WORLD_SIZE $SML_SOCKET $MASTER_ADDR"'
+    result = sml_local(scratch, "--ranks-per-host 1,2,1", script)
+    assert result.returncode == 0, result.stderr
+    *numbers, sockets, masters = zip(
+        *map(str.split, sorted(result.stdout.splitlines())), strict=True
+    )
+    assert ["".join(column) for column in numbers] == ["0123", "4444", "0010", "1221"]
+    assert sockets[1] == sockets[2]
+    assert len(set(sockets)) == 3
+    assert len(set(masters)) == 1
+
+
+def test_only_rank_0_gets_the_input(scratch):
+    result = sml_local(scratch, "-n 2", 'echo "$RANK:$(cat)"', input="text")
+    assert sorted(result.stdout.split()) == ["0:text", "1:"]
+
+
+@pytest.mark.parametrize("options", ["-n 1", "-n 2", "-n 3 --rate 1gbit --aggregators 1 --loss 1"])
+def test_a_healthy_run_is_quiet(scratch, options):
+    result = sml_local(scratch, options, ONE_SUM)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert json.loads(result.stdout)["wrong"] == 0
+
+
+def test_the_example_runs(scratch):
+    result = sml_local(scratch, "-n 2", f"{BUILD}/examples/hello")
+    assert result.returncode == 0, result.stderr
+    assert result.stdout
+
+
+@pytest.mark.parametrize("link", ["memif", "veth"])
+def test_ranks_started_by_mpirun_join(scratch, link):
+    result = sml_local(scratch, f"--mpirun --link {link} --ranks-per-host 2,1", ONE_SUM)
+    assert result.returncode == 0, result.stderr
+    record = json.loads(result.stdout)
+    assert (record["ranks"], record["hosts"], record["wrong"]) == (3, 2, 0)
+
+
+def test_the_rate_binds_the_daemons_frames(make_cluster):
+    cluster = make_cluster(rate="100mbit")
+    record = json.loads(cluster.run(ONE_SUM.split()).outputs[0])
+    assert record["algbw_gb_per_s"] < 1.25 * 0.0125  # load can only lower it; tbf allows a burst
+
+
+@pytest.mark.parametrize(("ending", "status"), [("exit 7", 7), ("kill -9 $$", 137)])
+def test_a_failed_rank_ends_the_others(scratch, ending, status):
+    result = sml_local(scratch, "--grace 0.2", f'[ "$RANK" = 1 ] && {ending}; sleep 600')
+    assert result.returncode == status
+    assert "rank 1" in result.stderr
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_signal_leaves_nothing_behind(scratch, number):
+    with subprocess.Popen(
+        [*SML_LOCAL, "--link", "veth", "--", "sh", "-c", "sleep 600 & echo started; sleep 600"],
+        env={**os.environ, "TMPDIR": scratch},
+        stdout=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # noqa: PLW1509
+    ) as launcher:
+        assert [launcher.stdout.readline() for _ in range(2)] == [b"started\n"] * 2
+        assert len(processes_using(scratch)) >= 7
+        launcher.send_signal(number)
+        assert launcher.wait(60) == (-number if number == signal.SIGKILL else 128 + number)
+
+
+def test_a_daemon_that_cannot_start_says_why(scratch):
+    result = sml_local(scratch, "--set port.mut=1500", "true")
+    assert result.returncode == 1
+    assert "port.mtu" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("-n 0", "hosts must be from 1"),
+        ("-n 3 --link memif", "use --link veth"),
+        ("-n 3 --ranks-per-host 1,2", "2 rank counts were given for 3 hosts"),
+        ("--rate fast", "like 500mbit"),
+        ("--loss nan", "from 0 to 100"),
+        ("--mtu 100", "from 576"),
+    ],
+)
+def test_a_bad_command_line_is_explained(scratch, options, message):
+    result = sml_local(scratch, options, "true")
+    assert result.returncode == 2
+    assert message in result.stderr
