@@ -37,3 +37,6 @@ $(BUILD)/examples/hello: $(call objects,examples/hello.c) $(CLIENT_LIBRARY)
 .PHONY: client
 client: $(CLIENT_LIBRARY) $(CLIENT_PC) ## Build only the client library, which needs no DPDK
 all: client $(BUILD)/examples/hello
+
+TEST_PACKAGES += g++ binutils openmpi-bin
+$(BUILD)/tests/test_client_memory $(BUILD)/tests/test_client_options: $(CLIENT_OBJECTS)

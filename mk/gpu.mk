@@ -1,0 +1,18 @@
+# SPDX-License-Identifier: Apache-2.0
+# Device memory: the driver's stand-in for ordinary tests, and what needs a real GPU.
+
+CUDA_STAND_IN := $(BUILD)/tests/cuda/libcuda.so.1
+
+$(CUDA_STAND_IN): private PART_LIBS = -shared -Wl,-soname,$(@F)
+$(CUDA_STAND_IN): $(call objects,tests/cuda/stand_in.c)
+	$(link)
+
+test-e2e: $(CUDA_STAND_IN)
+
+# $(PYTHON) has pytest, NumPy and a CUDA build of PyTorch.
+.PHONY: test-gpu bench-gpu
+test-gpu: all ## Run the device tests on an NVIDIA GPU; PYTHON names a Python with PyTorch
+	REAL_GPU=1 BUILD=$(BUILD) $(PYTHON) -m pytest tests/e2e/test_client_cuda.py $(PYTEST_ARGS)
+
+bench-gpu: all ## Compare with NCCL and Gloo on an NVIDIA GPU; BENCH_ARGS=--help lists the options
+	PYTHONPATH=tools/sml-local $(PYTHON) bench/gpu/run.py --build $(BUILD) $(BENCH_ARGS)
