@@ -17,25 +17,32 @@ test-packages:
 ci-packages:
 	@scripts/install-packages $(sort $(BUILD_PACKAGES) $(TEST_PACKAGES) $(CI_PACKAGES))
 
-# One clear message in place of a screen of compiler errors.
-$(BUILD)/obj/libraries-found:
+# $(call require,PROGRAMS,LIBRARIES) gives one clear message in place of a screen of errors.
+define require
 	@missing=; \
-	for tool in $(firstword $(CC)) $(firstword $(PKG_CONFIG)) $(SYSTEM_PYTHON); do \
-		command -v $$tool >/dev/null || missing="$$missing $$tool"; \
+	for program in $(1); do \
+		command -v $$program >/dev/null || missing="$$missing $$program"; \
 	done; \
-	for library in libdpdk $(DAEMON_PACKAGES); do \
+	for library in $(2); do \
 		$(PKG_CONFIG) --exists $$library 2>/dev/null || missing="$$missing $$library"; \
 	done; \
 	if [ -n "$$missing" ]; then \
 		echo "The build needs these, which were not found:$$missing"; \
-		echo "On Debian or Ubuntu, \`make build-packages\` installs them. Elsewhere, install" \
-			"the equivalents of: $(sort $(BUILD_PACKAGES))"; \
+		echo "On Debian or Ubuntu, run \`make build-packages\`. Elsewhere, install the" \
+			"equivalents of: $(sort $(BUILD_PACKAGES))"; \
 		exit 1; \
 	fi >&2
 	@mkdir -p $(@D) && touch $@
+endef
 
-$(call objects,$(wildcard daemon/*.c daemon/*/*.c tools/*/*.c tools/*/*/*.c tests/*/*.c)): \
-	| $(BUILD)/obj/libraries-found
+$(BUILD)/obj/compiler-found:
+	$(call require,$(firstword $(CC)))
+$(BUILD)/obj/libraries-found: | $(BUILD)/obj/compiler-found
+	$(call require,$(firstword $(PKG_CONFIG)) $(SYSTEM_PYTHON),libdpdk $(DAEMON_PACKAGES))
+
+$(call objects,$(wildcard ipc/*.c libsmlclient/*.c examples/*.c)): | $(BUILD)/obj/compiler-found
+$(call objects,$(wildcard daemon/*.c daemon/*/*.c tools/*/*.c tools/*/*/*.c tests/*/*.c)) \
+	$(BUILD)/bin/sml-local: | $(BUILD)/obj/libraries-found
 
 .PHONY: demo
 demo: build-packages ## Run a checked all-reduce between two daemons and print its bandwidth
