@@ -39,8 +39,8 @@ def build_model(parallel: str, device: torch.device) -> nn.Module:
     torch.manual_seed(0)
     model = nn.Sequential(
         nn.Sequential(nn.Conv2d(1, 16, 3, padding=1), nn.GELU()),
-        nn.Sequential(nn.Conv2d(16, 32, 3, stride=2, padding=1), nn.GELU(), nn.Flatten()),
-        nn.Sequential(nn.Linear(512, 128), nn.LayerNorm(128), nn.GELU()),
+        nn.Sequential(nn.Conv2d(16, 32, 3, stride=2, padding=1), nn.GELU()),
+        nn.Sequential(nn.Flatten(), nn.Linear(512, 128), nn.LayerNorm(128), nn.GELU()),
         nn.Linear(128, 10),
     ).to(device)
     if parallel == "ddp":

@@ -253,8 +253,8 @@ def _allreduce_sparse(work: Work, tensor: Tensor, reduce_op: Any) -> None:
     allgather(work, [(own.indices(), indices), (own.values(), values)])
     for request in work.requests:
         work.member.complete(request)
-    total = torch.sparse_coo_tensor(
-        torch.cat(indices, 1), torch.cat(values), tensor.shape, check_invariants=False
+    total = torch.ops.aten._sparse_coo_tensor_unsafe(
+        torch.cat(indices, 1), torch.cat(values), tensor.shape, dtype=own.dtype, device=own.device
     )
     with torch.no_grad():
         tensor.copy_(total.coalesce())

@@ -10,7 +10,7 @@ import os
 from datetime import timedelta
 
 import torch.distributed as dist
-from torch._C._distributed_c10d import Store
+from torch._C._distributed_c10d import PrefixStore, Store
 
 from .. import _client
 from .. import _library as sml
@@ -61,8 +61,8 @@ def join(store: Store, rank: int, size: int, timeout: timedelta, name: str) -> M
         return member
 
 
-def count_hosts(store: Store, rank: int, size: int, timeout: timedelta) -> int:
-    member = join(store, rank, size, timeout, "torch host count")
+def count_hosts(store: Store, name: str, rank: int, size: int, timeout: timedelta) -> int:
+    member = join(PrefixStore(f"{name}/hosts/", store), rank, size, timeout, "torch host count")
     try:
         return member.query("hosts")
     finally:
@@ -86,5 +86,5 @@ def _answer(store: Store, token: str) -> None:
     answered, drawn = store.add("sml/answered", 0), store.add("sml/tickets", 0)
     if drawn > answered:
         keys = [f"sml/token/{ticket}" for ticket in range(answered + 1, drawn + 1)]
-        store.multi_set(keys, [token] * len(keys))
+        store.multi_set(keys, [token] * len(keys))  # type: ignore[attr-defined]
         store.add("sml/answered", drawn - answered)

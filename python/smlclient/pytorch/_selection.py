@@ -131,11 +131,8 @@ def _stays_on_nccl(arguments: Arguments) -> bool:
         return _names(dist.get_backend()) != {NAME}
     from ._rendezvous import count_hosts
 
-    store = torch._C._distributed_c10d.PrefixStore(
-        f"{arguments['group_name']}/hosts/", arguments["store"]
-    )
-    rank, size, timeout = (arguments[key] for key in ("group_rank", "group_size", "timeout"))
-    return count_hosts(store, rank, size, timeout) == 1
+    keys = "store", "group_name", "group_rank", "group_size", "timeout"
+    return count_hosts(*(arguments[key] for key in keys)) == 1
 
 
 def _announce(topic: str, message: str, arguments: Arguments) -> None:

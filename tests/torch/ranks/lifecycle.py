@@ -149,6 +149,7 @@ def check_a_late_rank_is_named_at_the_timeout(world):
 def check_monitored_barrier_names_the_late_rank(world):
     with world.group():
         dist.group.WORLD.monitored_barrier(timedelta(minutes=2))
+        world.meet()
         if world.rank == 0:
             with raises(dist.DistBackendError, "not reached in 0.2 s by rank 1"):
                 dist.group.WORLD.monitored_barrier(timedelta(seconds=0.2))
@@ -156,7 +157,6 @@ def check_monitored_barrier_names_the_late_rank(world):
 
 def check_abort_from_another_thread_ends_a_call(world):
     with world.group():
-        world.meet()
         if world.rank == 0:
             aborter = threading.Timer(0.3, dist.distributed_c10d._abort_process_group)
             group = dist.group.WORLD

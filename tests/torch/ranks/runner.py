@@ -9,6 +9,7 @@ import argparse
 import faulthandler
 import importlib
 import signal
+import sys
 import time
 
 
@@ -27,8 +28,11 @@ def main():
         assert checks, f"{argument} names no check"
         for check in checks:
             start = time.monotonic()
-            with module.setting(options.device) as setting:
-                getattr(module, check)(setting)
+            try:
+                with module.setting(options.device) as setting:
+                    getattr(module, check)(setting)
+            finally:
+                sys.excepthook = sys.__excepthook__  # each init adds a prefix to tracebacks
             print(f"ok {name}:{check} ({time.monotonic() - start:.1f} s)", flush=True)
             passed += 1
     print(f"all {passed} checks passed", flush=True)

@@ -39,6 +39,7 @@ class World:
         store = dist.PrefixStore(str(next(_prefixes)), launcher_store())
         options = {"timeout": TIMEOUT, "store": store, **options}
         dist.init_process_group(backend, rank=self.rank, world_size=self.size, **options)
+        self.meet()  # a check may abort the group, which must not fail a slower rank's init
         yield
         self.meet()
         if dist.is_initialized():
