@@ -20,6 +20,8 @@ describe_station(struct port *port)
 	struct rte_ether_addr mac = {0};
 
 	rte_eth_macaddr_get(port->device.id, &mac);
+	if (rte_is_zero_ether_addr(&mac)) /* a virtual device that filters nothing */
+		rte_eth_random_addr(mac.addr_bytes);
 	port->station = (struct station){
 		.mac = mac_load(mac.addr_bytes),
 		.ip = settings->port.address.ip,

@@ -11,6 +11,7 @@
 #include "models.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 
 #define DOUBLE_INTERFACE "eth0"
 #define MAX_QUEUES 64

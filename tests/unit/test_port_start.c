@@ -1,0 +1,195 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* What is decided before DPDK starts: device arguments, CPUs, and whether a PCI device is usable.
+ */
+#include "flow/claim.h"
+#include "flow/placement.h"
+#include "harness.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define NIC "0000:3b:00.0"
+
+static struct devargs devargs;
+static struct placement placement;
+static struct error error;
+
+static int
+parse(const char *device, uint32_t mtu)
+{
+	struct settings settings = {.port = {.device = device, .mtu = mtu}, .lcores.count = 3};
+
+	return devargs_parse(&settings, &devargs, &error);
+}
+
+static unsigned long
+argument(const char *key)
+{
+	const char *found = strstr(devargs.text, key);
+
+	return found != NULL ? strtoul(found + strlen(key), NULL, 10) : 0;
+}
+
+static bool
+fails_with(int result, const char *text)
+{
+	return result < 0 && strstr(error.text, text) != NULL;
+}
+
+static void
+af_packet_rings_suit_every_mtu(void)
+{
+	for (uint32_t mtu = 576; mtu <= 9600; mtu++) {
+		CU_ASSERT_EQUAL_FATAL(parse("net_af_packet0,iface=eth0", mtu), 0);
+		/* The kernel puts the IP header 80 bytes into a slot. */
+		CU_ASSERT(argument("framesz=") >= mtu + 80);
+		CU_ASSERT(devargs.frame_bytes >= argument("framesz="));
+		CU_ASSERT_EQUAL(argument("blocksz=") % (unsigned long)getpagesize(), 0);
+		CU_ASSERT_EQUAL(argument("blocksz=") % argument("framesz="), 0);
+		CU_ASSERT_EQUAL(argument("framecnt=") * argument("framesz=") % argument("blocksz="),
+				0);
+	}
+	CU_ASSERT_EQUAL(argument("qpairs="), 3);
+	CU_ASSERT_STRING_EQUAL(devargs.interface, "eth0");
+}
+
+static void
+given_arguments_are_kept_unless_they_cannot_work(void)
+{
+	CU_ASSERT_EQUAL(parse("net_memif0,role=server,socket=/tmp/m,rsize=5", 9000), 0);
+	CU_ASSERT_STRING_EQUAL(
+		devargs.text,
+		"net_memif0,role=server,socket=/tmp/m,rsize=5,socket-abstract=no,bsize=9664");
+	CU_ASSERT(devargs.memif.is_server && devargs.memif.is_file);
+	CU_ASSERT(fails_with(parse("net_memif0,bsize=2048", 9000), "leave bsize out"));
+	CU_ASSERT(fails_with(parse("net_memif0,role=boss", 1500), "role=server"));
+	CU_ASSERT(fails_with(parse("net_af_packet0,iface=a,framesz=0", 1500), "leave framesz out"));
+	CU_ASSERT(fails_with(parse("net_af_packet0", 1500), "iface=NAME"));
+	CU_ASSERT(fails_with(parse("net_tap0,remote=a_name_that_is_too_long", 1500), "too long"));
+}
+
+static void
+a_pci_address_is_written_as_sysfs_does(void)
+{
+	CU_ASSERT_EQUAL(parse("3B:00.0,mprq_en=1", 1500), 0);
+	CU_ASSERT_EQUAL(devargs.kind, DEVICE_PCI);
+	CU_ASSERT_STRING_EQUAL(devargs.text, NIC ",mprq_en=1");
+}
+
+static cpu_set_t
+cpus(unsigned mask)
+{
+	cpu_set_t set;
+
+	CPU_ZERO(&set);
+	for (int cpu = 0; cpu < 32; cpu++)
+		if (mask >> cpu & 1)
+			CPU_SET(cpu, &set);
+	return set;
+}
+
+static bool
+is(const cpu_set_t *set, unsigned mask)
+{
+	cpu_set_t expected = cpus(mask);
+
+	return CPU_EQUAL(set, &expected);
+}
+
+/* Two nodes of two cores: 0 and 1 are the NIC's, and CPU n + 4 shares a core with CPU n. */
+static int
+place(const struct settings *settings, unsigned allowed)
+{
+	struct topology topology = {cpus(allowed), cpus(0x33 & allowed), cpus(0xf0)};
+
+	return placement_choose(settings, &topology, &placement, &error);
+}
+
+static void
+workers_take_whole_cores_near_the_nic(void)
+{
+	CU_ASSERT_EQUAL(place(&(struct settings){.lcores.count = 2}, 0xff), 0);
+	CU_ASSERT(is(&placement.workers[0], 0x02) && is(&placement.workers[1], 0x01));
+	CU_ASSERT(is(&placement.control, 0x30));
+	CU_ASSERT_EQUAL(place(&(struct settings){.lcores.count = 2}, 0x0d), 0);
+	CU_ASSERT(is(&placement.workers[0], 0x01) && is(&placement.workers[1], 0x08));
+	CU_ASSERT(is(&placement.control, 0x04));
+}
+
+static void
+cpus_are_shared_only_when_asked_or_by_the_control_thread(void)
+{
+	CU_ASSERT_EQUAL(place(&(struct settings){.lcores.count = 2}, 0x03), 0);
+	CU_ASSERT(is(&placement.control, 0x03));
+	CU_ASSERT(fails_with(place(&(struct settings){.lcores.count = 3}, 0x03), "lcores.shared"));
+	CU_ASSERT_EQUAL(place(&(struct settings){.lcores = {.count = 3, .shared = true}}, 0x06), 0);
+	CU_ASSERT(is(&placement.workers[2], 0x06));
+}
+
+static void
+given_cpus_are_used_if_they_exist(void)
+{
+	struct settings settings = {.lcores = {.count = 1, .cpus = {3}, .cpu_count = 1}};
+
+	CU_ASSERT_EQUAL(place(&settings, 0x0c), 0);
+	CU_ASSERT(is(&placement.workers[0], 0x08) && is(&placement.control, 0x04));
+	settings.lcores.cpus[0] = CPU_SETSIZE - 1;
+	CU_ASSERT(fails_with(place(&settings, 0x0c), "cpuset"));
+}
+
+static void
+write_file(const char *path, const char *text)
+{
+	FILE *file = fopen(path, "we");
+
+	CU_ASSERT_FATAL(file != NULL);
+	fputs(text, file);
+	fclose(file);
+}
+
+static int
+check_bound_to(const char *driver)
+{
+	unlink(NIC "/driver");
+	CU_ASSERT_EQUAL(symlink(driver, NIC "/driver"), 0);
+	return claim_check_pci(NIC, ".", &error);
+}
+
+static int
+remove_entry(const char *path, const struct stat *status, int type, struct FTW *position)
+{
+	return remove(path);
+}
+
+static void
+each_state_of_a_pci_device_names_its_fix(void)
+{
+	char folder[] = "/tmp/sml-sysfs-XXXXXX";
+
+	CU_ASSERT_FATAL(mkdtemp(folder) != NULL && chdir(folder) == 0);
+	CU_ASSERT(fails_with(claim_check_pci(NIC, ".", &error), "no PCI device " NIC));
+	CU_ASSERT(mkdir(NIC, 0700) == 0 && symlink("../groups/7", NIC "/iommu_group") == 0);
+	CU_ASSERT(fails_with(claim_check_pci(NIC, ".", &error), "no driver"));
+	CU_ASSERT(fails_with(check_bound_to("../drivers/i40e"), "bound to i40e"));
+	CU_ASSERT(fails_with(check_bound_to("../drivers/vfio-pci"), "cannot open ./7"));
+	write_file("noiommu-7", "");
+	CU_ASSERT_EQUAL(check_bound_to("../drivers/vfio-pci"), 0);
+
+	write_file(NIC "/vendor", "0x15b3\n");
+	CU_ASSERT(fails_with(check_bound_to("../drivers/vfio-pci"), "-b mlx5_core " NIC));
+	CU_ASSERT(fails_with(check_bound_to("../drivers/mlx5_core"), "ib_uverbs"));
+	CU_ASSERT_EQUAL(mkdir(NIC "/infiniband_verbs", 0700), 0);
+	CU_ASSERT_EQUAL(check_bound_to("../drivers/mlx5_core"), 0);
+	CU_ASSERT(chdir("/") == 0 && nftw(folder, remove_entry, 4, FTW_DEPTH | FTW_PHYS) == 0);
+}
+
+RUN_TESTS(TEST(af_packet_rings_suit_every_mtu),
+	  TEST(given_arguments_are_kept_unless_they_cannot_work),
+	  TEST(a_pci_address_is_written_as_sysfs_does), TEST(workers_take_whole_cores_near_the_nic),
+	  TEST(cpus_are_shared_only_when_asked_or_by_the_control_thread),
+	  TEST(given_cpus_are_used_if_they_exist), TEST(each_state_of_a_pci_device_names_its_fix))
