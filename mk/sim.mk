@@ -12,3 +12,7 @@ $(SIM): $(call objects,$(wildcard tests/sim/*.c) tests/unit/reference.c) $(BUILD
 .PHONY: test-sim
 test-sim: $(SIM) ## Run the simulator; SIM_ARGS='-n 10000' runs more seeds, on up to 256 hosts
 	$(SIM) $(SIM_ARGS)
+
+.PHONY: test-planted-bugs
+test-planted-bugs: ## Check that the simulator catches bugs planted in a copy of the protocol
+	+@tests/sim/plant-bugs

@@ -10,11 +10,14 @@
 
 /* Enough to go round the ring of operations, and the queue of transfers. */
 #define LONG_JOB_OPS (IPC_RING_OPS + 300)
+/* Enough to bypass the cache, and for thousands of packets to overtake a stray one. */
+#define HUGE_BUFFER_BYTES (16 * MIB)
 
 struct author {
 	struct workload *workload;
 	uint64_t *random;
 	uint32_t size;
+	bool huge;
 	uint64_t op_bytes; /* what one operation may move, over all ranks */
 };
 
@@ -119,6 +122,9 @@ choose_count(const struct author *author, const struct call *call)
 	uint64_t block = author->workload->layout->block_bytes / dtype_bytes(call->dtype);
 	uint64_t count = random_between(random, 1, most);
 
+	if (author->huge) {
+		return HUGE_BUFFER_BYTES / MAX(rows, 1) / dtype_bytes(call->dtype) + count;
+	}
 	switch (random_below(random, 8)) {
 	case 0:
 		return random_below(random, 2);
@@ -283,7 +289,7 @@ void
 workload_choose(struct workload *workload, const struct scenario *scenario,
 		const struct group_layout *layout, uint64_t *random)
 {
-	struct author author = {workload, random, scenario->size, 0};
+	struct author author = {workload, random, scenario->size, false, 0};
 	uint32_t message_percent = RANDOM_PICK(random, 0, 0, 20, 20, 90);
 	uint32_t batch_end_percent = RANDOM_PICK(random, 0, 30, 100);
 	uint32_t blocks = RANDOM_PICK(random, 20, 100, 400, 1500);
