@@ -286,6 +286,7 @@ config_plan(const struct record *record, const struct request *request, json_t *
 	json_t *keys = json_object_get(record->config, "keys");
 	struct draft draft = {record, request,
 			      .keys = keep(keys != NULL ? json_deep_copy(keys) : json_object())};
+	const char *problem;
 	const char *text;
 	int status = read_config(record->instance, &text, &draft.values);
 
@@ -302,6 +303,12 @@ config_plan(const struct record *record, const struct request *request, json_t *
 	plan_ports(&draft, "control.port", DEFAULT_CONTROL_PORT, 1);
 	plan_ports(&draft, "port.udp_port", DEFAULT_UDP_PORT, UDP_PORTS_PER_DAEMON);
 	status = plan_lcores(&draft);
+	if (config_parse(draft.text, &problem) == NULL) {
+		return fail(EXIT_FAILED,
+			    "%s has a value where a section such as port belongs; 'smld --check' "
+			    "shows it.",
+			    instance_config_path(record->instance));
+	}
 	*plan = keep(json_pack("{s:s?, s:s, s:O}", "original", undone(record->config, text),
 			       "written", draft.text, "keys", draft.keys));
 	if (*plan == NULL) {

@@ -7,6 +7,7 @@
 #include "tools/smlctl/host/program.h"
 #include "tools/smlctl/host/values.h"
 
+#include <string.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -65,10 +66,13 @@ capabilities(const char *names)
 }
 
 static const char *
-privileges(const struct record *record)
+privileges(const struct record *record, const json_t *values)
 {
 	const char *vfio = "DeviceAllow=/dev/vfio/vfio rw\nDeviceAllow=char-vfio rw\n";
 
+	if (strncmp(text_of(values, "port.device"), "net_tap", strlen("net_tap")) == 0) {
+		return textf("DeviceAllow=/dev/net/tun rw\n%s", capabilities("CAP_NET_ADMIN"));
+	}
 	if (record->mode == MODE_SHARED) {
 		return textf("RestrictAddressFamilies=AF_PACKET\n%s", capabilities("CAP_NET_RAW"));
 	}
@@ -85,14 +89,15 @@ privileges(const struct record *record)
 }
 
 int
-service_install(const struct record *record)
+service_install(const struct record *record, const json_t *values)
 {
 	const char *instance = record->instance;
 	const char *helper = instance[0] != '\0' ? textf("smld-nic@%s", instance) : "smld-nic";
-	const char *text = textf("# Written by `smlctl setup` and removed by `smlctl teardown`.\n"
-				 "# Put your own settings in another file: `systemctl edit %s`.\n"
-				 "[Unit]\nRequires=%s.service\nAfter=%s.service\n\n[Service]\n%s",
-				 instance_unit(instance), helper, helper, privileges(record));
+	const char *text =
+		textf("# Written by `smlctl setup` and removed by `smlctl teardown`.\n"
+		      "# Put your own settings in another file: `systemctl edit %s`.\n"
+		      "[Unit]\nRequires=%s.service\nAfter=%s.service\n\n[Service]\n%s",
+		      instance_unit(instance), helper, helper, privileges(record, values));
 	int status = EXIT_OK;
 
 	if (!record->complete || !same(file_text(drop_in_path(instance)), text)) {

@@ -7,8 +7,8 @@
 /* Fails unless systemd has the unit. Notes in the record whether it is enabled and running. */
 int service_inspect(struct record *record);
 
-/* Writes the drop-in for the record's mode, and enables the unit. */
-int service_install(const struct record *record);
+/* Writes the drop-in for the record's mode and the configuration's values, and enables the unit. */
+int service_install(const struct record *record, const json_t *values);
 
 /* Without restart, a running daemon goes on running. */
 int service_start(const char *instance, bool restart);

@@ -74,6 +74,7 @@ plan(struct setup *setup)
 {
 	struct record *record = &setup->record;
 	int status = choose_setup(&setup->request, &setup->before);
+	const char *written;
 
 	*record = setup->before;
 	status = status == EXIT_OK ? config_plan(&setup->before, &setup->request, &record->config)
@@ -81,9 +82,10 @@ plan(struct setup *setup)
 	if (status != EXIT_OK) {
 		return status;
 	}
+	written = text_of(record->config, "written");
 	setup->old_text = file_text(instance_config_path(record->instance));
-	setup->restart =
-		!record->complete || !same(setup->old_text, text_of(record->config, "written"));
+	setup->restart = !record->complete || !same(setup->old_text, written) ||
+			 !same(text_of(setup->before.config, "written"), written);
 	return setup->restart ? guard_running_jobs(record->instance, setup->request.force)
 			      : EXIT_OK;
 }
@@ -139,7 +141,7 @@ acquire_device(struct setup *setup)
 static int
 install_service(struct setup *setup)
 {
-	return service_install(&setup->record);
+	return service_install(&setup->record, planned_values(&setup->record));
 }
 
 static int
@@ -171,6 +173,9 @@ roll_back(struct setup *setup)
 	status = status == EXIT_OK ? record_save(before) : status;
 	if (status == EXIT_OK && setup->restart) {
 		status = device_acquire(before, config_values(before->instance));
+		status = status == EXIT_OK
+				 ? service_install(before, config_values(before->instance))
+				 : status;
 	}
 	return status == EXIT_OK && setup->restarted ? service_start(before->instance, true)
 						     : status;
