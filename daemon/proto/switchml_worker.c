@@ -56,7 +56,7 @@ struct slice {
 struct switchml_worker {
 	struct switchml_shape shape;
 	struct switchml_worker_io io;
-	struct switchml_worker_stats stats;
+	struct switchml_thread_stats *stats;
 	uint32_t thread;
 	uint32_t first_slot;
 	uint8_t next_job;
@@ -116,7 +116,7 @@ block_first(const struct switchml_worker *worker, uint64_t block)
 
 struct switchml_worker *
 switchml_worker_create(const struct switchml_shape *shape, uint32_t thread,
-		       const struct switchml_worker_io *io)
+		       const struct switchml_worker_io *io, struct switchml_thread_stats *stats)
 {
 	struct switchml_worker *worker =
 		calloc(1, sizeof(*worker) + shape->window * sizeof(struct slot));
@@ -125,6 +125,7 @@ switchml_worker_create(const struct switchml_shape *shape, uint32_t thread,
 		return NULL;
 	worker->shape = *shape;
 	worker->io = *io;
+	worker->stats = stats;
 	worker->thread = thread;
 	worker->first_slot = switchml_first_slot(shape, thread);
 	worker->silence_ns = RESEND_MIN_NS;
@@ -252,7 +253,7 @@ transmit(struct switchml_worker *worker, struct slot_queue *queue, struct slot *
 	return true;
 }
 
-static bool
+static void
 resend_overdue(struct switchml_worker *worker, uint64_t now_ns)
 {
 	bool sent = false;
@@ -262,7 +263,7 @@ resend_overdue(struct switchml_worker *worker, uint64_t now_ns)
 
 		if (!transmit(worker, &worker->unanswered, slot, now_ns))
 			break;
-		worker->stats.resent++;
+		counter_add(&worker->stats->retransmits, 1);
 		sent = true;
 	}
 	if (sent &&
@@ -270,15 +271,14 @@ resend_overdue(struct switchml_worker *worker, uint64_t now_ns)
 		worker->silence_ns = MIN(2 * worker->silence_ns, RESEND_MAX_NS);
 		worker->backed_off_ns = now_ns;
 	}
-	return sent;
 }
 
-bool
+void
 switchml_worker_poll(struct switchml_worker *worker, uint64_t now_ns)
 {
-	bool sent = resend_overdue(worker, now_ns);
 	struct slot *next;
 
+	resend_overdue(worker, now_ns);
 	for (struct slot *slot = TAILQ_FIRST(&worker->unsent); slot != NULL; slot = next) {
 		next = TAILQ_NEXT(slot, link);
 		if (slot->state == SLOT_QUEUED && !build_request(worker, slot))
@@ -288,27 +288,28 @@ switchml_worker_poll(struct switchml_worker *worker, uint64_t now_ns)
 		slot->state = SLOT_SENT;
 		slot->first_sent_ns = now_ns;
 		slot->last_sent[set_of(&slot->header)] = slot->header;
-		sent = true;
 	}
-	return sent;
 }
 
 static void
 deliver_block(struct switchml_worker *worker, uint64_t block, const void *sums)
 {
 	uint32_t count = worker->shape.packet_elements;
-	float output[SWITCHML_LARGE_ELEMENTS];
+	union {
+		float reals[SWITCHML_LARGE_ELEMENTS];
+		int32_t integers[SWITCHML_LARGE_ELEMENTS];
+	} output;
 
 	if (worker->slice.type == SWITCHML_INT32) {
-		switchml_swap(sums, count, output);
+		switchml_swap(sums, count, output.integers);
 	} else {
 		float scale = slot_of(worker, block)->scale;
 
-		switchml_dequantize(sums, count, scale, output);
-		worker->stats.nan_blocks += scale == 0;
+		switchml_dequantize(sums, count, scale, output.reals);
+		counter_add(&worker->stats->nan_blocks, scale == 0);
 	}
 	worker->io.write(worker->io.context, block_first(worker, block),
-			 block_elements(worker, block), output);
+			 block_elements(worker, block), &output);
 }
 
 static void
@@ -356,7 +357,7 @@ accept_result(struct switchml_worker *worker, struct slot *slot,
 static int
 ignore(struct switchml_worker *worker)
 {
-	worker->stats.ignored++;
+	counter_add(&worker->stats->rx_ignored, 1);
 	return 0;
 }
 
@@ -421,10 +422,4 @@ uint64_t
 switchml_worker_waiting_since(const struct switchml_worker *worker)
 {
 	return TAILQ_EMPTY(&worker->unanswered) ? NEVER : worker->waiting_since_ns;
-}
-
-const struct switchml_worker_stats *
-switchml_worker_stats(const struct switchml_worker *worker)
-{
-	return &worker->stats;
 }

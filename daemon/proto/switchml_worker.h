@@ -6,7 +6,7 @@
 #pragma once
 
 #include "core/packet.h"
-#include "core/switchml_shape.h"
+#include "core/switchml_setup.h"
 
 #include <stdbool.h>
 
@@ -25,25 +25,20 @@ struct switchml_worker_io {
 	void (*write)(void *context, uint64_t first, uint32_t count, void *values);
 };
 
-struct switchml_worker_stats {
-	uint64_t resent;
-	uint64_t ignored;    /* repeated results, and datagrams that are no results */
-	uint64_t nan_blocks; /* some worker's block held NaN, Inf or too large a value */
-};
-
 struct switchml_worker;
 
 /* The shape has been checked. NULL if out of memory; nothing is allocated afterwards. */
 struct switchml_worker *switchml_worker_create(const struct switchml_shape *shape, uint32_t thread,
-					       const struct switchml_worker_io *io);
+					       const struct switchml_worker_io *io,
+					       struct switchml_thread_stats *stats);
 void switchml_worker_destroy(struct switchml_worker *worker);
 
 /* Once the last job has finished. Every thread starts every job, even if its slice is empty. */
 void switchml_worker_start(struct switchml_worker *worker, uint64_t elements,
 			   enum switchml_type type);
 
-/* Sends what is due, and retries input that was not ready. Returns whether it sent anything. */
-bool switchml_worker_poll(struct switchml_worker *worker, uint64_t now_ns);
+/* Sends what is due, and retries input that was not ready. */
+void switchml_worker_poll(struct switchml_worker *worker, uint64_t now_ns);
 
 /*
  * A datagram from the switch's address to this thread's port; the caller keeps it, and polls after
@@ -62,5 +57,3 @@ uint64_t switchml_worker_undelivered(const struct switchml_worker *worker);
 
 /* Since when requests have been out with no result at all; NEVER while none is out. */
 uint64_t switchml_worker_waiting_since(const struct switchml_worker *worker);
-
-const struct switchml_worker_stats *switchml_worker_stats(const struct switchml_worker *worker);

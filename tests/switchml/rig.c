@@ -75,7 +75,7 @@ rig_thread_open(struct rig_thread *thread, const struct switchml_shape *shape)
 	};
 	memcpy(thread->frame.ethernet.ether_shost, own.mac, ETHER_ADDR_LEN);
 	memcpy(thread->frame.ethernet.ether_dhost, rig_switch.mac, ETHER_ADDR_LEN);
-	thread->worker = switchml_worker_create(shape, thread->thread, &io);
+	thread->worker = switchml_worker_create(shape, thread->thread, &io, &thread->stats);
 }
 
 int

@@ -10,6 +10,7 @@
 #define RIG_WORKER_PORT 4000
 
 struct rig_thread {
+	struct switchml_thread_stats stats;
 	struct switchml_worker *worker;
 	uint32_t rank;
 	uint32_t thread;

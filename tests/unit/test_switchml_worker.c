@@ -202,7 +202,7 @@ test_300_mixed_jobs_stay_within_the_bound_with_and_without_loss(void)
 		open_sim(shape->workers, shape->threads, shape->window, shape->packet_elements);
 		sim.loss = i % 2 ? 0.05 : 0;
 		run_mixed_jobs(300);
-		CU_ASSERT_EQUAL(switchml_worker_stats(sim.threads[0][0].worker)->resent > 0, i % 2);
+		CU_ASSERT_EQUAL(sim.threads[0][0].stats.retransmits > 0, i % 2);
 		close_sim();
 	}
 }
@@ -223,8 +223,7 @@ test_zero_blocks_give_zero_and_unrepresentable_ones_nan(void)
 					  isnan(sim.data[0][64 + at].real));
 			CU_ASSERT(fabsf(sim.data[0][128].real - 0x1p-110F) <= 0x1p-125F);
 		}
-		CU_ASSERT_EQUAL(switchml_worker_stats(sim.threads[0][0].worker)->nan_blocks,
-				ARRAY_SIZE(unfit));
+		CU_ASSERT_EQUAL(sim.threads[0][0].stats.nan_blocks, ARRAY_SIZE(unfit));
 		close_sim();
 	}
 }
@@ -278,7 +277,7 @@ test_repeated_cut_and_foreign_results_are_ignored(void)
 	CU_ASSERT_FALSE(deliver(&reply));
 	reply.header.pool_be = htons(SWITCHML_POOL_SLOT_MASK);
 	CU_ASSERT_FALSE(deliver(&reply));
-	CU_ASSERT_EQUAL(switchml_worker_stats(thread->worker)->ignored, 3);
+	CU_ASSERT_EQUAL(thread->stats.rx_ignored, 3);
 	run_to_end();
 	CU_ASSERT(sums_are_right(1000, SWITCHML_FLOAT32, 1));
 	close_sim();
@@ -354,7 +353,7 @@ test_resends_back_off_while_the_switch_is_silent(void)
 	switchml_worker_start(worker, 1000, SWITCHML_INT32);
 	for (uint64_t now = 7; now < 10 * NS_PER_S; now = switchml_worker_deadline(worker))
 		switchml_worker_poll(worker, now);
-	resent = switchml_worker_stats(worker)->resent;
+	resent = sim.threads[0][0].stats.retransmits;
 	CU_ASSERT(resent >= 80 && resent <= 120); /* four packets, twice a second in the end */
 	CU_ASSERT_EQUAL(switchml_worker_waiting_since(worker), 7);
 	close_sim();
