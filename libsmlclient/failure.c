@@ -54,12 +54,6 @@ fail_no_memory(void)
 	return fail(-ENOMEM, "This process is out of memory.");
 }
 
-int
-fail_null(const char *argument)
-{
-	return fail(-EINVAL, "The argument '%s' must not be NULL.", argument);
-}
-
 void
 failure_save(struct failure *failure, int code)
 {

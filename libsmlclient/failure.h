@@ -25,7 +25,13 @@ int fail(int code, const char *format, ...) __attribute__((format(printf, 2, 3))
 int fail_errno(const char *action);
 
 int fail_no_memory(void);
-int fail_null(const char *argument);
+
+static inline int
+fail_null(const char *argument)
+{
+	fail(-EINVAL, "The argument '%s' must not be NULL.", argument);
+	return -EINVAL;
+}
 
 /* Keeps this thread's last error for another thread or a later call. */
 void failure_save(struct failure *failure, int code);

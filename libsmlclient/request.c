@@ -17,7 +17,8 @@ refuse(const struct call *call, const char *problem)
 {
 	char text[CALL_TEXT_BYTES];
 
-	return fail(-EINVAL, "Cannot run %s: %s.", call_describe(call, text), problem);
+	fail(-EINVAL, "Cannot run %s: %s.", call_describe(call, text), problem);
+	return -EINVAL;
 }
 
 /* Keeps a value that does not fit in a byte out of range. */

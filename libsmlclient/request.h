@@ -67,7 +67,7 @@ struct sml_request {
 TAILQ_HEAD(request_list, sml_request);
 
 /* Checks a call's arguments, and holds its sml_alloc() buffers. */
-int request_create(struct sml_group *group, const struct sml_call *call,
+int request_create(struct sml_group *group, const struct sml_call *given,
 		   struct sml_request **request);
 
 void request_drop_buffers(struct sml_request *request);

@@ -14,6 +14,6 @@ int wait_and_release(struct sml_request *request, uint64_t deadline_ns);
 int wait_start_thread(struct sml_group *group, void *(*run)(void *group));
 
 /* The thread's work: whatever would stall while no caller waits. Takes the lock itself. */
-void *wait_in_background(void *group);
+void *wait_in_background(void *argument);
 
 bool wait_thread_has_work(const struct sml_group *group);

@@ -9,10 +9,14 @@ $(CUDA_STAND_IN): $(call objects,tests/cuda/stand_in.c)
 
 test-e2e: $(CUDA_STAND_IN)
 
+TORCH_GPU_CHECKS := streams calls parity lifecycle:device_id training:ddp training:fsdp2
+
 # $(PYTHON) has pytest, NumPy and a CUDA build of PyTorch.
 .PHONY: test-gpu bench-gpu
-test-gpu: all ## Run the device tests on an NVIDIA GPU; PYTHON names a Python with PyTorch
+test-gpu: all wheel ## Run the device tests on an NVIDIA GPU; PYTHON names a Python with PyTorch
 	REAL_GPU=1 BUILD=$(BUILD) $(PYTHON) -m pytest tests/e2e/test_client_cuda.py $(PYTEST_ARGS)
+	PYTHONPATH=$(abspath $(BUILD)/python) $(BUILD)/bin/sml-local -n 2 -- $(PYTHON) \
+		tests/torch/ranks/runner.py --device cuda $(TORCH_GPU_CHECKS)
 
-bench-gpu: all ## Compare with NCCL and Gloo on an NVIDIA GPU; BENCH_ARGS=--help lists the options
+bench-gpu: all wheel ## Compare with NCCL and Gloo on an NVIDIA GPU; BENCH_ARGS=--help lists the options
 	PYTHONPATH=tools/sml-local $(PYTHON) bench/gpu/run.py --build $(BUILD) $(BENCH_ARGS)

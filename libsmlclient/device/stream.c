@@ -31,7 +31,7 @@ static const struct device_driver *
 owner_of(const struct side *side)
 {
 	for (size_t i = SML_DEVICE_CUDA; i < DEVICE_KINDS; i++) {
-		if (side->span.bytes > 0 && side->block == NULL &&
+		if (drivers[i] != NULL && side->span.bytes > 0 && side->block == NULL &&
 		    drivers[i]->owns(first_byte(side))) {
 			return drivers[i];
 		}

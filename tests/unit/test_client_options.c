@@ -6,7 +6,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#define TOKEN "sml1/10.1.2.3:7730/0123456789abcdef0123456789abcdef"
+#define TOKEN_VARIABLE "SML_TOKEN=sml1/10.1.2.3:7730/0123456789abcdef0123456789abcdef"
 #define READ(opts, ...) read_with(opts, (char *[]){__VA_ARGS__, NULL})
 
 static struct options g_options;
@@ -80,7 +80,7 @@ test_options_override_the_environment(void)
 				      .timeout_ms = -1,
 				      .wire = SML_WIRE_EXACT};
 
-	CU_ASSERT_EQUAL(READ(&opts, "SML_RANK=bad", "SML_GROUP=other", "SML_TOKEN=" TOKEN,
+	CU_ASSERT_EQUAL(READ(&opts, "SML_RANK=bad", "SML_GROUP=other", TOKEN_VARIABLE,
 			     "SML_WIRE=bf16", "SML_TIMEOUT_MS=5", "SML_SWITCHML=require"),
 			0);
 	expect_place(1, 2, "mine", "127.0.0.9");
@@ -96,7 +96,7 @@ static void
 test_a_token_replaces_rendezvous_and_name(void)
 {
 	CU_ASSERT_EQUAL(READ(NULL, "RANK=0", "WORLD_SIZE=2", "MASTER_PORT=1", "SML_RENDEZVOUS=x",
-			     "SML_TOKEN=" TOKEN, "SML_WIRE=bf16"),
+			     TOKEN_VARIABLE, "SML_WIRE=bf16"),
 			0);
 	expect_place(0, 2, "token", "");
 	CU_ASSERT_STRING_EQUAL(g_options.join.rendezvous, "10.1.2.3:7730");
