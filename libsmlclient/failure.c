@@ -48,12 +48,6 @@ fail_errno(const char *action)
 	return fail(errno == EAGAIN ? -ENOMEM : -errno, "Cannot %s: %m.", action);
 }
 
-int
-fail_no_memory(void)
-{
-	return fail(-ENOMEM, "This process is out of memory.");
-}
-
 void
 failure_save(struct failure *failure, int code)
 {

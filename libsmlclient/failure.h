@@ -24,7 +24,12 @@ int fail(int code, const char *format, ...) __attribute__((format(printf, 2, 3))
 /* "Cannot <action>: <errno's text>." for a system call that just failed. */
 int fail_errno(const char *action);
 
-int fail_no_memory(void);
+static inline int
+fail_no_memory(void)
+{
+	fail(-ENOMEM, "This process is out of memory.");
+	return -ENOMEM;
+}
 
 static inline int
 fail_null(const char *argument)

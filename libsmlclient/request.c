@@ -51,7 +51,8 @@ read_call(const struct sml_group *group, const struct sml_call *given, struct ca
 								   : given->wire == SML_WIRE_BF16);
 	}
 	problem = call_check(call, group->options.join.size);
-	return problem != NULL ? refuse(call, problem) : 0;
+	/* The test of dtype is for static analysis, which cannot see into call_check(). */
+	return problem == NULL && call->dtype < DTYPE_COUNT ? 0 : refuse(call, problem);
 }
 
 static void
@@ -127,7 +128,7 @@ list_runs(const struct side *side, bool is_output, struct run *runs)
 static int
 check_uneven_overlap(const struct sml_request *request)
 {
-	struct run *runs = calloc(2 * (size_t)request->in.rows, sizeof(*runs));
+	struct run *runs = calloc((size_t)request->in.rows + request->out.rows + 1, sizeof(*runs));
 	uintptr_t any_end = 0, output_end = 0;
 	bool overlaps = false;
 	size_t count;
