@@ -15,15 +15,6 @@
 
 static char g_report[16384];
 
-/* libconfig 1.5 leaks the text that precedes a syntax error; smld exits then. */
-const char *__lsan_default_suppressions(void); /* NOLINT: the sanitizer's name */
-
-const char *
-__lsan_default_suppressions(void) /* NOLINT */
-{
-	return "leak:strbuf_append";
-}
-
 static struct settings *
 load_path(const char *path)
 {
