@@ -186,9 +186,11 @@ device_acquire(struct record *record, const json_t *values)
 	if (status == EXIT_OK) {
 		status = attach(record);
 	}
-	if (status == EXIT_OK && !change_is_dry_run()) {
-		program_run(
-			ARGV("udevadm", "settle")); /* udev gives the device to the daemon's user */
+	/* udev gives the device to the daemon's user, also one that was bound before its rule came.
+	 */
+	if (status == EXIT_OK && !change_is_dry_run() && record->mode == MODE_VFIO &&
+	    pci_vfio_node(record->device) != NULL) {
+		program_run(ARGV("udevadm", "trigger", "--settle", pci_vfio_node(record->device)));
 	}
 	return status;
 }

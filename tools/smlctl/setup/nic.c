@@ -13,6 +13,7 @@
 
 #define MAX_WORDS 32
 #define INTERFACE_WAIT_S 30
+#define MANAGER_WAIT_S 2
 
 /* The fields worth keeping, each with the word that ip(8) takes before its value. */
 struct field {
@@ -358,6 +359,11 @@ await_interface(const json_t *nic)
 			break;
 		}
 		sleep(1);
+	}
+	/* A network manager goes first: it drops addresses that it finds on a new interface. */
+	if (!change_is_dry_run() &&
+	    (file_exists("/run/systemd/netif/state") || file_exists("/run/NetworkManager"))) {
+		sleep(MANAGER_WAIT_S);
 	}
 	return look_again(nic);
 }
