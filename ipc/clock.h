@@ -2,13 +2,9 @@
 /* The one clock that clients and the daemon compare. */
 #pragma once
 
-#include <stdint.h>
-#include <time.h>
+#include "ipc/units.h"
 
-#define NS_PER_US UINT64_C(1000)
-#define NS_PER_MS UINT64_C(1000000)
-#define NS_PER_S UINT64_C(1000000000)
-#define NEVER UINT64_MAX
+#include <time.h>
 
 static inline uint64_t
 clock_now_ns(void)

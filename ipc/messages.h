@@ -9,6 +9,8 @@
 
 #include "ipc/rings.h"
 
+#include <string.h>
+
 #define IPC_VERSION_MIN 1
 #define IPC_VERSION 1
 
@@ -97,3 +99,11 @@ struct ipc_reply {
 		struct ipc_join survivors;
 	};
 };
+
+/* Unlike an initializer, clears the whole union, so that no stale byte reaches a client. */
+static inline void
+ipc_reply_init(struct ipc_reply *reply, uint32_t id)
+{
+	memset(reply, 0, sizeof(*reply));
+	reply->id = id;
+}

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 # smld, and the archive of its parts that the unit tests link.
 
-DAEMON_PACKAGES := libconfig jansson libevent libsodium libnghttp2
+DAEMON_PACKAGES := libconfig jansson libevent libsodium libnghttp2 libsystemd
 DAEMON_LIBS = $(call pkg_libs,libdpdk $(DAEMON_PACKAGES)) -lm
 DPDK_CFLAGS = $(call pkg_cflags,libdpdk) -DALLOW_EXPERIMENTAL_API
 DAEMON_SOURCES := $(filter-out daemon/main.c,$(wildcard ipc/*.c daemon/*.c daemon/*/*.c))
@@ -12,3 +12,8 @@ $(BUILD)/obj/daemon/flow/%.o $(BUILD)/obj/daemon/lcore/%.o: PART_CFLAGS += $(DPD
 $(DAEMON_ARCHIVE): $(call objects,$(DAEMON_SOURCES))
 	@rm -f $@
 	@$(AR) qcs $@ $^
+
+all: $(BUILD)/bin/smld
+$(BUILD)/bin/smld: private PART_LIBS = $(DAEMON_LIBS)
+$(BUILD)/bin/smld: $(call objects,daemon/main.c) $(DAEMON_ARCHIVE)
+	$(link)

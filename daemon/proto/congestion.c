@@ -2,7 +2,7 @@
 #include "proto/congestion.h"
 
 #include "core/util.h"
-#include "ipc/clock.h"
+#include "ipc/units.h"
 
 #define MIN_WINDOW 2
 #define MIN_ROUND_PACKETS 32

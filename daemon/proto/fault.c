@@ -3,7 +3,7 @@
 #include "proto/lane_state.h"
 
 #include "core/text.h"
-#include "ipc/clock.h"
+#include "ipc/units.h"
 
 #include <errno.h>
 #include <stdarg.h>

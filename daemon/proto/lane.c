@@ -3,7 +3,7 @@
 #include "proto/lane_state.h"
 
 #include "core/util.h"
-#include "ipc/clock.h"
+#include "ipc/units.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -12,6 +12,12 @@
 #define WATCH_PERIOD_NS (50 * NS_PER_MS)
 /* A failure ends the whole group, so slower ranks first get time for what can still finish. */
 #define DEPARTURE_GRACE_NS (200 * NS_PER_MS)
+
+const char *
+protocol_init(void)
+{
+	return reduce_init();
+}
 
 static bool
 allocate_parts(struct lane *lane)

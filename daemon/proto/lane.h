@@ -10,6 +10,9 @@
 
 struct lane;
 
+/* Once, before any lane. Returns the name of the arithmetic kernels that it chose. */
+const char *protocol_init(void);
+
 /* NULL if out of memory. The lane starts by proving its paths. */
 struct lane *lane_create(const struct lane_setup *setup, const struct lane_io *io, uint64_t now_ns);
 void lane_destroy(struct lane *lane);

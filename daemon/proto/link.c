@@ -4,7 +4,7 @@
 
 #include "core/util.h"
 #include "core/window.h"
-#include "ipc/clock.h"
+#include "ipc/units.h"
 
 #include <errno.h>
 #include <stdlib.h>

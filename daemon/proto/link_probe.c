@@ -3,7 +3,7 @@
 #include "proto/link_internal.h"
 
 #include "core/util.h"
-#include "ipc/clock.h"
+#include "ipc/units.h"
 
 /* Until then, silence probably means that the peer has not been told of the group yet. */
 #define FULL_SIZE_ROUNDS 8

@@ -3,11 +3,12 @@
 #include "proto/link_internal.h"
 
 #include "core/util.h"
-#include "ipc/clock.h"
+#include "ipc/units.h"
 
 #include <string.h>
 
 #define PACKETS_PER_FLOWLET 32 /* sent from one source port, so that reordering stays rare */
+#define EMPTY_POOL_RETRY_NS NS_PER_MS
 
 static struct sent_packet *
 sent_at(struct link *link, uint32_t number)
@@ -142,6 +143,9 @@ link_reserve(struct link *link, enum stream_id stream, uint32_t payload_bytes)
 	}
 	out->open = link_alloc(link);
 	if (out->open == NULL) {
+		/* Nothing else may be due that would bring the lane back to try again. */
+		link->set->deadline_ns =
+			MIN(link->set->deadline_ns, link->set->now_ns + EMPTY_POOL_RETRY_NS);
 		return false;
 	}
 	out->open->bytes = sizeof(struct wire_header);

@@ -7,7 +7,7 @@
 #include "proto/lane_state.h"
 
 #include "core/util.h"
-#include "ipc/clock.h"
+#include "ipc/units.h"
 
 #include <errno.h>
 #include <inttypes.h>

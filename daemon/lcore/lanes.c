@@ -1,0 +1,177 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* Connects an lcore's lanes to the port and to the control thread. */
+#include "lcore/worker.h"
+
+#include "core/util.h"
+#include "ipc/socket.h"
+#include "proto/wire.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+/* Clouds cap a single flow, and switches hash flows onto paths. */
+#define FLOWS_PER_LANE 8
+#define FIRST_SOURCE_PORT 49152
+#define SOURCE_PORTS 16384
+
+static struct packet *
+alloc_packet(void *context)
+{
+	const struct running_lane *running = context;
+
+	return port_packet_alloc(running->worker->port);
+}
+
+static void
+free_packet(void *context, struct packet *packet)
+{
+	port_packet_free(packet);
+}
+
+static void
+send_packet(void *context, uint32_t node, uint32_t flow, struct packet *packet, bool keep)
+{
+	const struct running_lane *running = context;
+	const struct lane_setup *setup = &running->handle->setup;
+	uint64_t source = setup->layout->id + setup->index * FLOWS_PER_LANE + flow % FLOWS_PER_LANE;
+	struct port_path path = {
+		.neighbour = running->handle->neighbours[node],
+		.source_port = (uint16_t)(FIRST_SOURCE_PORT + source % SOURCE_PORTS),
+		.destination_port = (uint16_t)(setup->layout->node[node].udp_port + setup->index),
+	};
+
+	port_send(running->worker->port, packet, &path, keep);
+}
+
+static void
+wake_rank(void *context, struct ipc_rings *rings)
+{
+	ipc_wake(rings);
+}
+
+static struct lane_list *
+bucket_of(struct worker *worker, uint64_t group, uint32_t lane)
+{
+	return &worker->buckets[(group + lane) % LANE_BUCKETS];
+}
+
+void
+worker_deliver(struct worker *worker, struct packet *packet)
+{
+	const struct wire_header *header = wire_header_of(packet);
+	struct running_lane *running;
+
+	if (header == NULL) {
+		counter_add(&worker->shared->stats.rx_invalid, 1);
+		port_packet_free(packet);
+		return;
+	}
+	LIST_FOREACH (running, bucket_of(worker, header->group, header->lane), bucket) {
+		const struct lane_setup *setup = &running->handle->setup;
+
+		if (setup->layout->id == header->group && setup->index == header->lane) {
+			lane_receive(running->lane, packet, worker->now_ns);
+			return;
+		}
+	}
+	counter_add(&worker->shared->stats.rx_stale, 1);
+	port_packet_free(packet);
+}
+
+static void
+notify(struct worker *worker, struct lane_handle *handle, struct lcore_message *message,
+       enum lcore_message_type type)
+{
+	message->type = type;
+	message->lane = handle;
+	mailbox_post(&worker->lcores->to_control, &message->letter);
+}
+
+void
+worker_report(struct running_lane *running)
+{
+	struct lane_handle *handle = running->handle;
+
+	if (running->proving && lane_proved(running->lane)) {
+		running->proving = false;
+		notify(running->worker, handle, &handle->proved, LANE_PROVED);
+	}
+	if (running->draining && lane_drained(running->lane)) {
+		running->draining = false;
+		notify(running->worker, handle, &handle->drained, LANE_DRAINED);
+	}
+	if (!running->faulted && lane_fault(running->lane) != NULL) {
+		running->faulted = true;
+		handle->fault = *lane_fault(running->lane);
+		notify(running->worker, handle, &handle->faulted, LANE_FAULT);
+	}
+}
+
+static void
+start_lane(struct worker *worker, struct lane_handle *handle)
+{
+	const struct group_layout *layout = handle->setup.layout;
+	struct running_lane *running = calloc(1, sizeof(*running));
+	struct lane_io io = {running, alloc_packet, free_packet, send_packet, wake_rank};
+	struct lane *lane =
+		running == NULL ? NULL : lane_create(&handle->setup, &io, worker->now_ns);
+
+	if (lane == NULL) {
+		free(running);
+		error_set(&handle->fault.error, -ENOMEM, "The daemon on %s is out of memory.",
+			  layout->node[layout->self].name);
+		notify(worker, handle, &handle->faulted, LANE_FAULT);
+		return;
+	}
+	*running = (struct running_lane){
+		.worker = worker, .handle = handle, .lane = lane, .proving = true};
+	handle->running = running;
+	LIST_INSERT_HEAD(&worker->lanes, running, all);
+	LIST_INSERT_HEAD(bucket_of(worker, layout->id, handle->setup.index), running, bucket);
+}
+
+static void
+apply(struct running_lane *running, struct lcore_message *message)
+{
+	switch (message->type) {
+	case LANE_DETACH:
+		message->departure = lane_detach(running->lane, message->subject);
+		break;
+	case LANE_DEPARTED:
+		lane_note_departure(running->lane, message->subject,
+				    message->departure.finished_ops, running->worker->now_ns);
+		break;
+	case LANE_CLOSE_LINK:
+		lane_close_link(running->lane, message->subject);
+		break;
+	case LANE_DRAIN:
+		running->draining = true;
+		break;
+	default:
+		running->handle->running = NULL;
+		LIST_REMOVE(running, all);
+		LIST_REMOVE(running, bucket);
+		lane_destroy(running->lane);
+		free(running);
+	}
+}
+
+bool
+worker_take_messages(struct worker *worker)
+{
+	struct letter *letter = mailbox_take(&worker->shared->inbox);
+	bool any = letter != NULL;
+
+	while (letter != NULL) {
+		struct lcore_message *message = CONTAINER_OF(letter, struct lcore_message, letter);
+
+		letter = letter->next;
+		if (message->type == LANE_START) {
+			start_lane(worker, message->lane);
+		} else if (message->lane->running != NULL) {
+			apply(message->lane->running, message);
+		}
+		mailbox_post(&worker->lcores->to_control, &message->letter);
+	}
+	return any;
+}
