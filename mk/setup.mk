@@ -40,7 +40,8 @@ $(BUILD)/obj/compiler-found:
 $(BUILD)/obj/libraries-found: | $(BUILD)/obj/compiler-found
 	$(call require,$(firstword $(PKG_CONFIG)) $(SYSTEM_PYTHON),libdpdk $(DAEMON_PACKAGES))
 
-$(call objects,$(wildcard ipc/*.c libsmlclient/*.c examples/*.c)): | $(BUILD)/obj/compiler-found
+$(call objects,$(wildcard ipc/*.c libsmlclient/*.c libsmlclient/*/*.c examples/*.c)): \
+	| $(BUILD)/obj/compiler-found
 $(call objects,$(wildcard daemon/*.c daemon/*/*.c tools/*/*.c tools/*/*/*.c tests/*/*.c)) \
 	$(BUILD)/bin/sml-local: | $(BUILD)/obj/libraries-found
 
