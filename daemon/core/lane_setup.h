@@ -17,6 +17,7 @@ struct lane_setup {
 	const struct group_layout *layout;
 	const struct rank_memory *ranks; /* by index on this host */
 	struct lane_stats *stats;
+	struct switchml_setup *switchml; /* NULL unless the group tries a switch */
 	uint32_t index;
 	uint32_t window;	  /* packets, from window_choose() */
 	uint32_t first_op;	  /* where the ranks' ops_posted starts; 0 outside of tests */

@@ -102,7 +102,8 @@ admit(struct lane *lane)
 	op->number = lane->admitted++;
 	op->signature = hash_call(first);
 	op->block_span = lane->layout->block_bytes << first->bf16_wire;
-	row_bytes = longest_row(lane, op);
+	op->on_switch = switchml_lane_takes(lane, first);
+	row_bytes = op->on_switch ? 0 : longest_row(lane, op);
 	op->end_column = COLUMN_DATA + (uint32_t)howmany(row_bytes, op->block_span);
 	op->bypass_cache = should_bypass_cache(lane, op, row_bytes);
 	op->agreed_ns = lane->set.now_ns;
@@ -275,6 +276,9 @@ publish(struct lane *lane)
 {
 	uint64_t before = lane->position, position = ipc_position(lane->admitted, 0);
 
+	if (lane->switchml != NULL) {
+		position = switchml_lane_position(lane->switchml);
+	}
 	for (enum role role = 0; role < ROLE_COUNT; role++) {
 		uint64_t candidate = cursor_position(lane, &lane->cursors[role]);
 
@@ -318,6 +322,7 @@ collectives_poll(struct lane *lane)
 	for (enum role role = 0; role < ROLE_COUNT; role++) {
 		worked |= run_role(lane, role);
 	}
+	worked |= lane->switchml != NULL && switchml_lane_poll(lane->switchml);
 	if (worked && !lane->halted) {
 		lane->progress_ns = lane->set.now_ns;
 		publish(lane);

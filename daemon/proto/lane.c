@@ -57,7 +57,7 @@ lane_create(const struct lane_setup *setup, const struct lane_io *io, uint64_t n
 	lane->set = (struct link_set){&lane->setup, *io, .now_ns = now_ns, .deadline_ns = now_ns};
 	lane->member_count = group_local_ranks(layout);
 	lane->departure_ns = lane->watch_ns = NEVER;
-	whole = allocate_parts(lane);
+	whole = allocate_parts(lane) && switchml_lane_create(lane);
 	for (uint32_t node = 0; whole && node < layout->nodes; node++) {
 		whole = !group_has_link(layout, node) ||
 			link_init(&lane->links[node], &lane->set, node) == 0;
@@ -83,6 +83,7 @@ lane_destroy(struct lane *lane)
 		}
 	}
 	transfers_destroy(lane->transfers);
+	switchml_lane_destroy(lane->switchml);
 	free(lane->ops[0].postings);
 	free(lane->links);
 	free(lane->members);
@@ -105,6 +106,16 @@ lane_receive(struct lane *lane, struct packet *packet, uint64_t now_ns)
 	}
 	lane->set.now_ns = now_ns;
 	link_receive(&lane->links[sender], packet);
+}
+
+void
+lane_receive_from_switch(struct lane *lane, struct packet *packet, uint64_t now_ns)
+{
+	if (!lane->halted && lane->switchml != NULL) {
+		lane->set.now_ns = now_ns;
+		switchml_lane_receive(lane->switchml, packet);
+	}
+	lane->set.io.free(lane->set.io.context, packet);
 }
 
 static bool
@@ -143,7 +154,10 @@ lane_poll(struct lane *lane, uint64_t now_ns)
 uint64_t
 lane_deadline(const struct lane *lane)
 {
-	return lane->halted ? NEVER : MIN(lane->set.deadline_ns, lane->watch_ns);
+	uint64_t switch_ns =
+		lane->switchml != NULL ? switchml_lane_deadline(lane->switchml) : NEVER;
+
+	return lane->halted ? NEVER : MIN(MIN(lane->set.deadline_ns, lane->watch_ns), switch_ns);
 }
 
 /* Fails the oldest collective for a rank that has posted it, if it can no longer finish. */
@@ -188,6 +202,9 @@ lane_expire(struct lane *lane, uint64_t now_ns)
 		}
 		link_set_flush(&lane->set);
 	}
+	if (lane->switchml != NULL) {
+		switchml_lane_expire(lane->switchml);
+	}
 	if (now_ns >= lane->watch_ns) {
 		lane->watch_ns = NEVER;
 		for (uint32_t i = 0; lane->waiting && i < lane->member_count; i++) {
@@ -207,7 +224,8 @@ lane_proved(struct lane *lane)
 	       link_proved(&lane->links[lane->proved_links])) {
 		lane->proved_links++;
 	}
-	return lane->proved_links == lane->layout->nodes;
+	return lane->proved_links == lane->layout->nodes &&
+	       (lane->switchml == NULL || switchml_lane_settled(lane->switchml));
 }
 
 bool

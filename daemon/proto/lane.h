@@ -20,6 +20,9 @@ void lane_destroy(struct lane *lane);
 /* Takes a packet that wire_header_of() accepts, and whose group and lane are this one's. */
 void lane_receive(struct lane *lane, struct packet *packet, uint64_t now_ns);
 
+/* Takes a packet from the group's switch to the port of this lane's SwitchML thread. */
+void lane_receive_from_switch(struct lane *lane, struct packet *packet, uint64_t now_ns);
+
 /*
  * Does a bounded amount of work, and returns whether there was any. If not, nothing happens until a
  * packet arrives, a rank writes to its rings, the lane is told something, or its deadline passes.
@@ -30,7 +33,7 @@ bool lane_poll(struct lane *lane, uint64_t now_ns);
 uint64_t lane_deadline(const struct lane *lane);
 void lane_expire(struct lane *lane, uint64_t now_ns);
 
-/* Whether every link has carried a full-size packet. */
+/* Whether every link has carried a full-size packet, and any switch has had its chance to. */
 bool lane_proved(struct lane *lane);
 
 /* Whether the peers have everything that this lane sent. */

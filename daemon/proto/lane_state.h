@@ -6,6 +6,7 @@
 #include "proto/link.h"
 #include "proto/member.h"
 #include "proto/route.h"
+#include "proto/switchml_lane.h"
 #include "reduce/reduce.h"
 
 #define LANE_OPS 64   /* collectives that a lane works on at once */
@@ -20,6 +21,7 @@ struct op {
 	uint32_t block_span; /* bytes of a row in one block */
 	uint32_t end_column;
 	bool bypass_cache; /* for the output */
+	bool on_switch;	   /* a switch sums it, so it has no data columns */
 	uint64_t agreed_ns;
 	struct posting *postings; /* by member */
 };
@@ -54,6 +56,7 @@ struct lane {
 	bool waiting; /* some local rank has an unfinished collective */
 
 	struct transfers *transfers;
+	struct switchml_lane *switchml; /* NULL unless the lane runs a SwitchML thread */
 
 	bool *departed;	       /* by rank */
 	uint32_t first_absent; /* the rank that departed at the earliest collective */
