@@ -158,10 +158,13 @@ eal_start(const struct settings *settings, struct error *error)
 	return result == 0 ? 0 : explain_failure(settings, &devargs, result, error);
 }
 
+/*
+ * No rte_eal_cleanup(): it unmaps memory that DPDK's interrupt thread, which it leaves running,
+ * still reads. The port is closed and no file was made, so the end of the process frees the rest.
+ */
 void
 eal_stop(void)
 {
-	rte_eal_cleanup();
 	if (device_lock >= 0)
 		close(device_lock);
 }

@@ -179,6 +179,8 @@ parse_udp(const struct station *station, bool verified, struct frame_contents *c
 	bytes = load16(udp + UDP_LENGTH);
 	if (bytes < UDP_BYTES || bytes > packet->bytes)
 		return FRAME_MALFORMED;
+	if (bytes == UDP_BYTES) /* a peer's kernel, made to resolve our address */
+		return FRAME_FOREIGN;
 	if (!verified && !udp_is_intact(station, udp, bytes, packet->source_ip))
 		return FRAME_MALFORMED;
 	packet->data += UDP_BYTES;

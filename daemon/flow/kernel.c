@@ -11,8 +11,6 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#define DISCARD_PORT 9
-
 static struct sockaddr_in
 socket_address(uint32_t ip, uint16_t port)
 {
@@ -138,9 +136,9 @@ kernel_find_neighbour(struct kernel_side *kernel, uint32_t ip)
 
 /* An empty datagram does it with no privilege, which a netlink request would need. */
 void
-kernel_ask_neighbour(struct kernel_side *kernel, uint32_t ip)
+kernel_ask_neighbour(struct kernel_side *kernel, uint32_t ip, uint16_t port)
 {
-	struct sockaddr_in address = socket_address(ip, DISCARD_PORT);
+	struct sockaddr_in address = socket_address(ip, port);
 
 	sendto(kernel->query_socket, "", 0, MSG_DONTROUTE, (struct sockaddr *)&address,
 	       sizeof(address));

@@ -45,5 +45,5 @@ kernel_shares_address(const struct kernel_side *kernel)
 /* From the kernel's neighbour table, or 0. */
 uint64_t kernel_find_neighbour(struct kernel_side *kernel, uint32_t ip);
 
-/* Has the kernel resolve the address, or confirm what it knows. */
-void kernel_ask_neighbour(struct kernel_side *kernel, uint32_t ip);
+/* Has the kernel resolve the address, or confirm what it knows, by sending to the UDP port. */
+void kernel_ask_neighbour(struct kernel_side *kernel, uint32_t ip, uint16_t port);

@@ -328,7 +328,8 @@ ask_kernel(void *context, const struct arp *request)
 	struct port *port = context;
 
 	if (request->target_ip != port->station.ip)
-		kernel_ask_neighbour(&port->kernel, request->target_ip);
+		kernel_ask_neighbour(&port->kernel, request->target_ip,
+				     port->station.ports[PORTS_LANES].first);
 }
 
 /* Where we see ARP ourselves, the kernel's table only gives a head start and its static entries. */

@@ -16,7 +16,7 @@ struct port_worker; /* one lcore's side of the port */
 /* ---- Control thread ---- */
 
 /* After eal_start(), and only with a device. There are settings->lcores.count workers. */
-int port_open(const struct settings *settings, struct port **port, struct error *error);
+int port_open(const struct settings *settings, struct port **opened, struct error *error);
 
 /* After the workers have stopped. */
 void port_close(struct port *port);

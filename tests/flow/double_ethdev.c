@@ -45,31 +45,32 @@ rte_eth_dev_info_get(uint16_t port_id, struct rte_eth_dev_info *info)
 }
 
 int
-rte_eth_dev_configure(uint16_t port_id, uint16_t rx_queues, uint16_t tx_queues,
+rte_eth_dev_configure(uint16_t port_id, uint16_t nb_rx_queue, uint16_t nb_tx_queue,
 		      const struct rte_eth_conf *conf)
 {
 	struct rte_eth_dev_info info;
 
 	if (nic.is_started)
 		return -EBUSY;
-	if (rte_eth_dev_info_get(port_id, &info) != 0 || rx_queues > info.max_rx_queues ||
-	    tx_queues != rx_queues || conf->rxmode.mtu > info.max_mtu ||
+	if (rte_eth_dev_info_get(port_id, &info) != 0 || nb_rx_queue > info.max_rx_queues ||
+	    nb_tx_queue != nb_rx_queue || conf->rxmode.mtu > info.max_mtu ||
 	    (conf->rxmode.offloads & ~info.rx_offload_capa) != 0 ||
 	    (conf->txmode.offloads & ~info.tx_offload_capa) != 0 ||
 	    (conf->rx_adv_conf.rss_conf.rss_hf & ~info.flow_type_rss_offloads) != 0 ||
 	    (conf->rxmode.mq_mode == RTE_ETH_MQ_RX_RSS && !nic_has(HAS_RSS)) ||
-	    (nic_has(NEEDS_POWER_OF_TWO_QUEUES) && !rte_is_power_of_2(rx_queues)))
+	    (nic_has(NEEDS_POWER_OF_TWO_QUEUES) && !rte_is_power_of_2(nb_rx_queue)))
 		return -EINVAL;
 	nic.conf = *conf;
-	nic.queue_count = rx_queues;
+	nic.queue_count = nb_rx_queue;
 	return 0;
 }
 
 int
-rte_eth_rx_queue_setup(uint16_t port_id, uint16_t index, uint16_t descriptors, unsigned node,
-		       const struct rte_eth_rxconf *conf, struct rte_mempool *pool)
+rte_eth_rx_queue_setup(uint16_t port_id, uint16_t rx_queue_id, uint16_t nb_rx_desc,
+		       unsigned socket_id, const struct rte_eth_rxconf *conf,
+		       struct rte_mempool *pool)
 {
-	struct queue *queue = &nic.queues[index];
+	struct queue *queue = &nic.queues[rx_queue_id];
 	char name[RTE_RING_NAMESIZE];
 
 	/* Without scatter, a buffer must hold a doubly tagged frame, counted in whole KiB. */
@@ -78,8 +79,8 @@ rte_eth_rx_queue_setup(uint16_t port_id, uint16_t index, uint16_t descriptors, u
 		return -ENOSPC;
 	queue->pool = pool;
 	if (queue->frames == NULL) {
-		snprintf(name, sizeof(name), "double%u", index);
-		queue->frames = rte_ring_create(name, descriptors, SOCKET_ID_ANY,
+		snprintf(name, sizeof(name), "double%u", rx_queue_id);
+		queue->frames = rte_ring_create(name, nb_rx_desc, SOCKET_ID_ANY,
 						RING_F_SP_ENQ | RING_F_SC_DEQ);
 		queue->interrupt_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
 	}
@@ -87,10 +88,10 @@ rte_eth_rx_queue_setup(uint16_t port_id, uint16_t index, uint16_t descriptors, u
 }
 
 int
-rte_eth_tx_queue_setup(uint16_t port_id, uint16_t index, uint16_t descriptors, unsigned node,
-		       const struct rte_eth_txconf *conf)
+rte_eth_tx_queue_setup(uint16_t port_id, uint16_t tx_queue_id, uint16_t nb_tx_desc,
+		       unsigned socket_id, const struct rte_eth_txconf *conf)
 {
-	return index < nic.queue_count ? 0 : -EINVAL;
+	return tx_queue_id < nic.queue_count ? 0 : -EINVAL;
 }
 
 int
@@ -140,11 +141,11 @@ rte_eth_dev_close(uint16_t port_id)
 
 int
 rte_eth_dev_callback_register(uint16_t port_id, enum rte_eth_event_type event,
-			      rte_eth_dev_cb_fn callback, void *context)
+			      rte_eth_dev_cb_fn cb_fn, void *cb_arg)
 {
 	if (event == RTE_ETH_EVENT_INTR_RESET) {
-		nic.on_reset_context = context;
-		nic.on_reset = callback;
+		nic.on_reset_context = cb_arg;
+		nic.on_reset = cb_fn;
 	}
 	return 0;
 }
@@ -191,9 +192,9 @@ rte_eth_link_get_nowait(uint16_t port_id, struct rte_eth_link *link)
 }
 
 int
-rte_eth_dev_rx_intr_ctl_q_get_fd(uint16_t port_id, uint16_t index)
+rte_eth_dev_rx_intr_ctl_q_get_fd(uint16_t port_id, uint16_t queue_id)
 {
-	return nic.conf.intr_conf.rxq ? nic.queues[index].interrupt_fd : -1;
+	return nic.conf.intr_conf.rxq ? nic.queues[queue_id].interrupt_fd : -1;
 }
 
 static void
@@ -205,33 +206,33 @@ acknowledge_interrupt(int fd, void *unused)
 }
 
 int
-rte_eth_dev_rx_intr_ctl_q(uint16_t port_id, uint16_t index, int epoll_fd, int operation, void *data)
+rte_eth_dev_rx_intr_ctl_q(uint16_t port_id, uint16_t queue_id, int epfd, int operation, void *data)
 {
-	struct queue *queue = &nic.queues[index];
+	struct queue *queue = &nic.queues[queue_id];
 
 	if (operation == RTE_INTR_EVENT_DEL)
-		return rte_epoll_ctl(epoll_fd, EPOLL_CTL_DEL, queue->interrupt_fd, &queue->event);
+		return rte_epoll_ctl(epfd, EPOLL_CTL_DEL, queue->interrupt_fd, &queue->event);
 	queue->event.epdata = (struct rte_epoll_data){.event = EPOLLIN | EPOLLET,
 						      .cb_fun = acknowledge_interrupt};
-	return rte_epoll_ctl(epoll_fd, EPOLL_CTL_ADD, queue->interrupt_fd, &queue->event);
+	return rte_epoll_ctl(epfd, EPOLL_CTL_ADD, queue->interrupt_fd, &queue->event);
 }
 
 static int
-switch_interrupt(uint16_t index, bool on)
+switch_interrupt(uint16_t queue_id, bool on)
 {
-	REQUIRE(nic.is_started && nic.conf.intr_conf.rxq && index < nic.queue_count);
-	nic.queues[index].interrupt_enabled = on;
+	REQUIRE(nic.is_started && nic.conf.intr_conf.rxq && queue_id < nic.queue_count);
+	nic.queues[queue_id].interrupt_enabled = on;
 	return 0;
 }
 
 int
-rte_eth_dev_rx_intr_enable(uint16_t port_id, uint16_t index)
+rte_eth_dev_rx_intr_enable(uint16_t port_id, uint16_t queue_id)
 {
-	return switch_interrupt(index, true);
+	return switch_interrupt(queue_id, true);
 }
 
 int
-rte_eth_dev_rx_intr_disable(uint16_t port_id, uint16_t index)
+rte_eth_dev_rx_intr_disable(uint16_t port_id, uint16_t queue_id)
 {
-	return switch_interrupt(index, false);
+	return switch_interrupt(queue_id, false);
 }

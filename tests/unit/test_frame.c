@@ -132,6 +132,7 @@ other_hosts_ports_and_vlans_are_foreign(void)
 	CU_ASSERT_EQUAL(kind_at(2, 0, make_datagram(0, 7739, "x")), FRAME_FOREIGN);
 	CU_ASSERT_EQUAL(kind_at(2, 0, make_datagram(0, 7755, "x")), FRAME_DATAGRAM);
 	CU_ASSERT_EQUAL(kind_at(2, 0, make_datagram(0, 7756, "x")), FRAME_FOREIGN);
+	CU_ASSERT_EQUAL(kind_at(2, 0, make_datagram(0, 7740, "")), FRAME_FOREIGN);
 	CU_ASSERT_EQUAL(kind_at(2, 0, make_datagram(0, 4002, "x")), FRAME_FOREIGN);
 	CU_ASSERT_EQUAL(kind_at(2, 5, make_datagram(5, 7740, "x")), FRAME_DATAGRAM);
 	CU_ASSERT_EQUAL(kind_at(2, 0, make_datagram(5, 7740, "x")), FRAME_FOREIGN);

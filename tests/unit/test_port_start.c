@@ -32,7 +32,9 @@ argument(const char *key)
 {
 	const char *found = strstr(devargs.text, key);
 
-	return found != NULL ? strtoul(found + strlen(key), NULL, 10) : 0;
+	if (found == NULL)
+		abort();
+	return strtoul(found + strlen(key), NULL, 10);
 }
 
 static bool
