@@ -32,6 +32,8 @@ class World:
             index = int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count()
             self.device = torch.device(device, index)
             torch.cuda.set_device(self.device)
+            # Loading a kernel waits for every stream, so the checks' kernels are loaded first.
+            assert_all(self.full(1) * 2, 2)
 
     @contextlib.contextmanager
     def group(self, backend="sml", **options):
