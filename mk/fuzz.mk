@@ -41,3 +41,9 @@ $(BUILD)/fuzz_%: PART_LIBS = -fsanitize=fuzzer $(call pkg_libs,$(DAEMON_PACKAGES
 $(ALL_FUZZERS:%=$(BUILD)/fuzz_%): $(BUILD)/fuzz_%: $(BUILD)/obj/tests/fuzz/fuzz_%.o \
 		$(BUILD)/obj/libfuzzed.a
 	$(link)
+
+CONTROL_FUZZERS := $(BUILD)/fuzz_client_messages $(BUILD)/fuzz_peer_messages
+$(CONTROL_FUZZERS): $(call objects,tests/fuzz/world.c tests/fuzz/jobs.c)
+$(CONTROL_FUZZERS): LDFLAGS += -Wl,--wrap=clock_gettime,--wrap=randombytes_buf \
+	-Wl,--wrap=bufferevent_socket_connect
+$(BUILD)/fuzz_peer_messages: LDFLAGS += -Wl,--wrap=json_loadb
