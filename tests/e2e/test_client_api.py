@@ -18,7 +18,7 @@ import pytest
 
 from harness import BUILD
 from harness.binding import Client, Dtype, Op, call, error_of
-from harness.clusters import checked_cluster, eventually, memory_kib
+from harness.clusters import checked_cluster, eventually
 from harness.ranks import RankJob, run_ranks
 
 MIB = 1 << 20
@@ -122,7 +122,7 @@ def test_equal_pointers_of_unequal_buffers_mean_what_they_say(cluster):
 
 def fill_the_heap(rank):
     def resident_mib():
-        return memory_kib(os.getpid(), "RssShmem") // 1024
+        return int(re.search(r"RssShmem:\s*(\d+)", Path("/proc/self/status").read_text())[1]) >> 10
 
     for size in (1 << 62, 1 << 36, 300 * MIB):
         error = error_of(rank.client.alloc, size)
