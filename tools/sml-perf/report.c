@@ -62,7 +62,7 @@ report_begin(struct report *report, const struct session *session)
 	printf("#%11s  %12s  %8s  %6s  %6s", "size", "count", "type", "redop", "root");
 	for (int i = 0; i < BOTH_PLACEMENTS; i++)
 		printf("  %7s  %6s  %6s %6s", "time", "algbw", "busbw", "#wrong");
-	printf("\n#%11s  %12s  %31s  %6s  %6s%16s  %6s  %6s\n", "(B)", "(elements)", "(us)",
+	printf("\n#%11s  %12s  %33s  %6s  %6s%16s  %6s  %6s\n", "(B)", "(elements)", "(us)",
 	       "(GB/s)", "(GB/s)", "(us)", "(GB/s)", "(GB/s)");
 	fflush(stdout);
 }
