@@ -274,7 +274,7 @@ frame_wrap_datagram(const struct station *station, const struct packet *packet, 
 	store16(udp + UDP_DESTINATION, packet->destination_port);
 	store16(udp + UDP_LENGTH, bytes);
 	store16(udp + UDP_CHECKSUM, 0);
-	/* The payload is summed apart from the header, because it starts on a cache line. */
+	/* Loading the header back so soon after storing it would stall. */
 	if (with_checksum)
 		store_checksum(udp + UDP_CHECKSUM,
 			       pseudo_header_sum(station->ip, to_ip, bytes) +

@@ -7,7 +7,13 @@
 #include <sys/mman.h>
 
 #define MIN_BUFFERS_PER_WORKER 512
-#define PRIVATE_BYTES RTE_CACHE_LINE_ROUNDUP(sizeof(struct packet))
+/*
+ * The private area's size sets where frames start. A NIC is fastest with them on a cache line. When
+ * the CPU copies them, half a line later is as good, and puts the protocol's blocks on one.
+ */
+#define PRIVATE_BYTES_FOR_NIC 64
+#define PRIVATE_BYTES_FOR_COPIES 32
+_Static_assert(sizeof(struct packet) <= PRIVATE_BYTES_FOR_COPIES, "a packet is a private area");
 #define TRANSPARENT_HUGEPAGE_BYTES (2 * MIB)
 
 static uint32_t
@@ -65,10 +71,12 @@ populate_from_ordinary_memory(struct rte_mempool *mempool)
 }
 
 static int
-fill(struct rte_mempool *mempool, uint32_t room_bytes, bool from_ordinary_memory)
+fill(struct rte_mempool *mempool, uint32_t private_bytes, bool from_ordinary_memory)
 {
-	struct rte_pktmbuf_pool_private layout = {.mbuf_data_room_size = (uint16_t)room_bytes,
-						  .mbuf_priv_size = PRIVATE_BYTES};
+	struct rte_pktmbuf_pool_private layout = {
+		.mbuf_data_room_size =
+			(uint16_t)(mempool->elt_size - sizeof(struct rte_mbuf) - private_bytes),
+		.mbuf_priv_size = (uint16_t)private_bytes};
 	int result;
 
 	/* A stack hands out the buffers that were used last, which are still in the CPU's cache. */
@@ -108,11 +116,12 @@ pool_create(struct pool *pool, const struct settings *settings, const struct dev
 	bool ordinary = copies && !rte_eal_has_hugepages();
 	unsigned flags = ordinary ? RTE_MEMPOOL_F_NO_IOVA_CONTIG : 0;
 	uint32_t workers = settings->lcores.count;
-	/* A payload starts after the headroom. NICs count room in KiB, and want some for tags. */
-	uint32_t frame_bytes = copies ? RTE_CACHE_LINE_ROUNDUP(devargs->frame_bytes)
-				      : RTE_ALIGN_CEIL(devargs->frame_bytes + 16, 1024);
-	uint32_t room_bytes = RTE_PKTMBUF_HEADROOM + frame_bytes;
-	uint32_t element_bytes = sizeof(struct rte_mbuf) + PRIVATE_BYTES + room_bytes;
+	/* NICs count a buffer's room in KiB, and want some for the frame's check and tags. */
+	uint32_t frame_bytes =
+		copies ? devargs->frame_bytes : RTE_ALIGN_CEIL(devargs->frame_bytes + 16, 1024);
+	uint32_t private_bytes = copies ? PRIVATE_BYTES_FOR_COPIES : PRIVATE_BYTES_FOR_NIC;
+	uint32_t element_bytes = RTE_CACHE_LINE_ROUNDUP(sizeof(struct rte_mbuf) + private_bytes +
+							RTE_PKTMBUF_HEADROOM + frame_bytes);
 	uint64_t buffers;
 	int result;
 
@@ -131,7 +140,7 @@ pool_create(struct pool *pool, const struct settings *settings, const struct dev
 	pool->mempool = rte_mempool_create_empty(
 		"packets", (unsigned)(buffers * workers), element_bytes, pool->budget.cache,
 		sizeof(struct rte_pktmbuf_pool_private), numa_node, flags);
-	result = pool->mempool != NULL ? fill(pool->mempool, room_bytes, ordinary) : -rte_errno;
+	result = pool->mempool != NULL ? fill(pool->mempool, private_bytes, ordinary) : -rte_errno;
 	if (result == 0)
 		return 0;
 	pool_destroy(pool);

@@ -25,7 +25,7 @@ struct port_worker *port_get_worker(struct port *port, uint32_t worker);
 
 /* ---- The worker's own lcore ---- */
 
-/* NULL if the pool is empty. */
+/* NULL if the pool is empty. As in a received packet, data lies 42 bytes past a multiple of 32. */
 struct packet *port_packet_alloc(struct port_worker *worker);
 void port_packet_free(struct packet *packet);
 

@@ -14,8 +14,10 @@ port_packet_alloc(struct port_worker *worker)
 
 	if (unlikely(mbuf == NULL))
 		return NULL;
-	/* The headers go into the headroom, so the payload starts on a cache line. */
-	*packet_of(mbuf) = (struct packet){.data = rte_pktmbuf_mtod(mbuf, uint8_t *)};
+	/* Where a received payload lies. A VLAN tag goes into the headroom. */
+	*packet_of(mbuf) =
+		(struct packet){.data = rte_pktmbuf_mtod_offset(
+					mbuf, uint8_t *, RTE_ETHER_HDR_LEN + IP_UDP_HEADER_BYTES)};
 	return packet_of(mbuf);
 }
 

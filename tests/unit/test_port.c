@@ -26,7 +26,7 @@ send_number(uint32_t worker, uint16_t udp_port, uint32_t number)
 {
 	struct packet *packet = port_packet_alloc(port_get_worker(port, worker));
 
-	CU_ASSERT_FATAL(packet != NULL && (uintptr_t)packet->data % 64 == 0);
+	CU_ASSERT_FATAL(packet != NULL && ((uintptr_t)packet->data - 42) % 32 == 0);
 	memcpy(packet->data, &number, sizeof(number));
 	packet->bytes = 100;
 	port_send(port_get_worker(port, worker), packet, &(struct port_path){self, 1, udp_port},
