@@ -39,6 +39,7 @@ struct daemon_info {
 struct group_totals {
 	uint64_t operations, bytes, transfers, transfer_bytes, zero_blocks;
 	uint64_t retransmits, timeouts, rx_repeated, rx_rejected;
+	uint64_t switchml_operations;
 };
 
 struct control_counters {

@@ -20,6 +20,7 @@ static const struct {
 	/* From the rendezvous. */
 	{"refuse", member_on_refuse},
 	{"plan", group_on_plan},
+	{"register", group_on_register},
 	{"start", group_on_start},
 	{"abandon", group_on_abandon},
 };

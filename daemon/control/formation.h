@@ -7,6 +7,7 @@
 
 #include "control/fields.h"
 #include "control/peer.h"
+#include "control/switchml_plan.h"
 
 enum formation_state {
 	FORMATION_GATHERING,
@@ -42,6 +43,7 @@ struct formation {
 	struct peer *aggregators[GROUP_MAX_AGGREGATORS]; /* NULL once left out */
 	uint64_t scouting_deadline_ns;
 	struct error notes; /* why aggregators were left out */
+	struct switchml_plan switchml;
 
 	uint64_t id;
 	struct planned_node *nodes; /* hosts, then aggregators */

@@ -65,6 +65,7 @@ on_reaper(evutil_socket_t fd, short events, void *argument)
 	}
 	LIST_REMOVE(group, entry);
 	event_free(group->reaper);
+	switchml_group_free(group);
 	group_layout_free(group->layout);
 	free(group->peers);
 	free(group->ranks);
@@ -276,5 +277,6 @@ groups_tick(struct control *control)
 			}
 		}
 		late_tick(group);
+		switchml_group_tick(group);
 	}
 }

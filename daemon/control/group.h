@@ -7,6 +7,7 @@
 #pragma once
 
 #include "control/member.h"
+#include "control/switchml_group.h"
 
 enum lanes_state {
 	LANES_STOPPED, /* or not started */
@@ -69,8 +70,9 @@ struct group {
 	struct rank_memory *memories;
 	struct neighbour **neighbours;
 	uint32_t lanes_proved, lanes_drained, lanes_stopped;
-	uint32_t window;  /* packets a lane */
-	uint32_t buffers; /* lent to it */
+	uint32_t window;		 /* packets a lane */
+	uint32_t buffers;		 /* lent to it */
+	struct switchml_group *switchml; /* NULL unless a switch takes its sums */
 
 	/* While finding out who is late. */
 	struct fault timeout;
@@ -100,6 +102,7 @@ void groups_tick(struct control *control);
 /* group_start.c */
 void group_on_plan(struct peer *peer, struct fields *fields);
 void group_on_proved(struct group *group);
+void group_on_register(struct peer *peer, struct fields *fields);
 void group_on_start(struct peer *peer, struct fields *fields);
 void group_on_abandon(struct peer *peer, struct fields *fields);
 void group_abandon(struct group *group);

@@ -74,6 +74,7 @@ release_port(struct group *group)
 			group->neighbours[node] = NULL;
 		}
 	}
+	switchml_group_release(group);
 	control->buffers_lent -= group->buffers;
 	control->buffers_aggregating -= group->local_count == 0 ? group->buffers : 0;
 	group->buffers = 0;
@@ -92,6 +93,7 @@ prepare_lane(struct group *group, uint32_t index)
 		.layout = group->layout,
 		.ranks = group->memories,
 		.stats = stats,
+		.switchml = switchml_group_setup(group),
 		.index = index,
 		.window = group->window,
 		/* A little after the control connection's, which tells better if a whole host has
@@ -165,6 +167,7 @@ group_stop_lanes(struct group *group)
 void
 group_add_totals(const struct group *group, struct group_totals *totals)
 {
+	switchml_group_add_totals(group, totals);
 	for (uint32_t index = 0; group->lane_stats != NULL && index < group->layout->lanes;
 	     index++) {
 		const struct lane_stats *stats = &group->lane_stats[index];

@@ -120,7 +120,8 @@ claim_rank(struct group *group, uint32_t index, json_t *ticket, struct error *er
 }
 
 static int
-set_up(struct group *group, json_t *tickets, uint32_t *blamed, struct error *error)
+set_up(struct group *group, json_t *tickets, bool with_switch, uint32_t *blamed,
+       struct error *error)
 {
 	struct group_layout *layout = group->layout;
 
@@ -140,6 +141,10 @@ set_up(struct group *group, json_t *tickets, uint32_t *blamed, struct error *err
 				peer_get(group->control, group->peers[node].address);
 		}
 	}
+	if (with_switch && group->local_count > 0 && switchml_group_claim(group, error) != 0) {
+		*blamed = NODE_SWITCH;
+		return error->code;
+	}
 	return group_start_lanes(group, blamed, error);
 }
 
@@ -147,13 +152,14 @@ void
 group_on_plan(struct peer *peer, struct fields *fields)
 {
 	json_t *tickets = field_array(fields, "tickets", 0, IPC_MAX_RANKS);
+	bool with_switch = json_is_true(json_object_get(fields->message, "switchml"));
 	struct group *group = read_plan(peer, fields);
 	uint32_t blamed = NO_NODE;
 	struct error error;
 
 	if (group != NULL && !fields->valid) {
 		group_abandon(group);
-	} else if (group != NULL && set_up(group, tickets, &blamed, &error) != 0) {
+	} else if (group != NULL && set_up(group, tickets, with_switch, &blamed, &error) != 0) {
 		group_fail(group, &error, blamed);
 	}
 }
@@ -212,7 +218,8 @@ welcome(struct group *group, struct local_rank *local)
 	reply.joined.hosts = layout->hosts;
 	reply.joined.mark_bytes = group_mark_bytes(layout);
 	reply.joined.min_window_bytes =
-		MAX(MIN_WINDOW_MARKS, layout->lanes) * group_mark_bytes(layout);
+		MAX(MAX(MIN_WINDOW_MARKS, layout->lanes) * group_mark_bytes(layout),
+		    switchml_group_window_bytes(group));
 	member->joining.waiting = false;
 	client_reply(member->client, &reply, &local->rings_fd, 1);
 	local->rings_fd = -1;
@@ -224,6 +231,16 @@ find_unstarted(struct peer *peer, struct fields *fields)
 	struct group *group = group_find(peer->control, field_id(fields, "id"));
 
 	return group != NULL && group->rendezvous == peer ? group : NULL;
+}
+
+void
+group_on_register(struct peer *peer, struct fields *fields)
+{
+	struct group *group = find_unstarted(peer, fields);
+
+	if (group != NULL) {
+		switchml_group_register(group);
+	}
 }
 
 void

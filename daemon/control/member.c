@@ -2,6 +2,7 @@
 #include "control/member.h"
 
 #include "control/group.h"
+#include "control/switchml_plan.h"
 #include "core/text.h"
 #include "core/util.h"
 
@@ -111,11 +112,12 @@ enrol(struct member *member)
 	member->rendezvous = peer_get(control, join->rendezvous[0] != '\0' ? join->rendezvous
 									   : control->self.address);
 	peer_send(member->rendezvous,
-		  json_pack("{ss sI ss ss sI si si si so}", "type", "enrol", "id",
+		  json_pack("{ss sI ss ss sI si si si so so}", "type", "enrol", "id",
 			    (json_int_t)member->ticket, "name", join->name, "secret", join->secret,
 			    "user", (json_int_t)member->client->credentials.uid, "rank",
 			    (int)join->rank, "size", (int)join->size, "offload", join->aggregators,
-			    "aggregators", aggregators));
+			    "aggregators", aggregators, "switchml",
+			    switchml_plan_offer(settings, join->switchml)));
 }
 
 static bool

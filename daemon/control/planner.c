@@ -154,7 +154,7 @@ describe_plan(const struct formation *formation)
 {
 	json_t *plan = message_about("plan", formation->id);
 	json_t *nodes = json_array(), *placement = json_array();
-	uint32_t lanes = 1, version = UINT8_MAX;
+	uint32_t lanes = 1, switch_lanes, version = UINT8_MAX;
 
 	for (uint32_t node = 0; node < formation->node_count; node++) {
 		const struct daemon_info *info = info_of(formation, node);
@@ -174,8 +174,9 @@ describe_plan(const struct formation *formation)
 	json_object_set_new(plan, "notes", json_string(formation->notes.text));
 	json_object_set_new(plan, "nodes", nodes);
 	json_object_set_new(plan, "host_of_rank", placement);
+	switch_lanes = switchml_plan_describe(&formation->switchml, plan);
 	with_number(plan, "version", version);
-	with_number(plan, "lanes", lanes);
+	with_number(plan, "lanes", MAX(lanes, switch_lanes));
 	return with_number(plan, "mtu", smallest_mtu(formation));
 }
 
@@ -229,6 +230,10 @@ try_plan(struct formation *formation)
 			  formation->notes.text[0] != '\0' ? formation->notes.text
 			  : formation->aggregators_off	   ? "Another rank has turned them off."
 						       : "List a spare host in aggregator.use.");
+		formation_refuse(formation, &error);
+		return;
+	}
+	if (switchml_plan_decide(formation, &error) != 0) {
 		formation_refuse(formation, &error);
 		return;
 	}
@@ -315,6 +320,14 @@ planner_on_ready(struct peer *peer, struct fields *fields)
 			return;
 		}
 	}
+	if (formation->switchml.planned && !formation->switchml.registering) {
+		formation->switchml.registering = true;
+		for (node = 0; node < formation->hosts; node++) {
+			formation->nodes[node].ready = false;
+		}
+		tell_nodes(formation, "register");
+		return;
+	}
 	tell_nodes(formation, "start");
 	formation->state = FORMATION_RUNNING;
 	planner_end(formation);
@@ -337,6 +350,12 @@ planner_on_failed(struct peer *peer, struct fields *fields)
 
 	field_error(fields, &error);
 	if (formation == NULL) {
+		return;
+	}
+	if (blamed == NODE_SWITCH && formation->switchml.planned) {
+		abandon_plan(formation);
+		switchml_plan_veto(&formation->switchml, error.text);
+		try_plan(formation);
 		return;
 	}
 	if (node < formation->hosts && blamed < formation->node_count) {

@@ -13,9 +13,10 @@
 
 struct enrolment {
 	struct seat seat;
-	const char *name; /* these three point into the message */
+	const char *name; /* these four point into the message */
 	const char *secret;
 	json_t *aggregators;
+	json_t *switchml;
 	uint32_t user;
 	uint32_t rank;
 	uint32_t size;
@@ -41,6 +42,7 @@ formation_free(struct formation *formation)
 	planner_end(formation);
 	LIST_REMOVE(formation, entry);
 	json_decref(formation->aggregator_names);
+	json_decref(formation->switchml.settings);
 	free(formation->seats);
 	free(formation);
 }
@@ -157,6 +159,8 @@ seat(struct control *control, const struct enrolment *enrolment)
 					    json_true());
 		}
 	}
+	switchml_plan_take_offer(&formation->switchml, enrolment->switchml, enrolment->rank,
+				 enrolment->seat.peer->info.name);
 	if (++formation->seats_taken == formation->size) {
 		planner_begin(formation);
 	}
@@ -173,6 +177,7 @@ rendezvous_on_enrol(struct peer *peer, struct fields *fields)
 	enrolment.name = field_string(fields, "name", IPC_NAME_BYTES);
 	enrolment.secret = field_string(fields, "secret", IPC_SECRET_BYTES);
 	enrolment.aggregators = field_array(fields, "aggregators", 0, GROUP_MAX_AGGREGATORS);
+	enrolment.switchml = json_object_get(fields->message, "switchml");
 	enrolment.user = field_number(fields, "user", 0, UINT32_MAX);
 	enrolment.rank = field_number(fields, "rank", 0, size - 1);
 	enrolment.offload = field_number(fields, "offload", IPC_OFFLOAD_OFF, IPC_OFFLOAD_REQUIRE);

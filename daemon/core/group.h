@@ -16,6 +16,7 @@
 #define GROUP_MAX_BLOCK_BYTES 16384
 #define NODE_NAME_BYTES 64
 #define NO_NODE UINT32_MAX
+#define NODE_SWITCH (NO_NODE - 1) /* the group's SwitchML switch, to send to or to blame */
 
 /* A daemon in a group. Hosts come first, by lowest rank; aggregators, which have no ranks, follow.
  */

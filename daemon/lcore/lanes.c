@@ -2,6 +2,7 @@
 /* Connects an lcore's lanes to the port and to the control thread. */
 #include "lcore/worker.h"
 
+#include "core/switchml_setup.h"
 #include "core/util.h"
 #include "ipc/socket.h"
 #include "proto/wire.h"
@@ -28,17 +29,38 @@ free_packet(void *context, struct packet *packet)
 	port_packet_free(packet);
 }
 
-static void
-send_packet(void *context, uint32_t node, uint32_t flow, struct packet *packet, bool keep)
+static struct port_path
+path_to_node(const struct running_lane *running, uint32_t node, uint32_t flow)
 {
-	const struct running_lane *running = context;
 	const struct lane_setup *setup = &running->handle->setup;
 	uint64_t source = setup->layout->id + setup->index * FLOWS_PER_LANE + flow % FLOWS_PER_LANE;
-	struct port_path path = {
+
+	return (struct port_path){
 		.neighbour = running->handle->neighbours[node],
 		.source_port = (uint16_t)(FIRST_SOURCE_PORT + source % SOURCE_PORTS),
 		.destination_port = (uint16_t)(setup->layout->node[node].udp_port + setup->index),
 	};
+}
+
+static struct port_path
+path_to_switch(const struct running_lane *running)
+{
+	const struct settings *settings = running->worker->settings;
+	const struct lane_setup *setup = &running->handle->setup;
+
+	return (struct port_path){
+		.neighbour = setup->switchml->neighbour,
+		.source_port = (uint16_t)(settings->switchml.worker_port + setup->index),
+		.destination_port = (uint16_t)settings->switchml.switch_port,
+	};
+}
+
+static void
+send_packet(void *context, uint32_t node, uint32_t flow, struct packet *packet, bool keep)
+{
+	const struct running_lane *running = context;
+	struct port_path path =
+		node == NODE_SWITCH ? path_to_switch(running) : path_to_node(running, node, flow);
 
 	port_send(running->worker->port, packet, &path, keep);
 }
@@ -55,8 +77,21 @@ bucket_of(struct worker *worker, uint64_t group, uint32_t lane)
 	return &worker->buckets[(group + lane) % LANE_BUCKETS];
 }
 
-void
-worker_deliver(struct worker *worker, struct packet *packet)
+static void
+deliver_from_switch(struct worker *worker, uint32_t thread, struct packet *packet)
+{
+	struct running_lane *running = worker->switchml_threads[thread];
+
+	if (running != NULL && packet->source_ip == running->handle->setup.switchml->ip) {
+		lane_receive_from_switch(running->lane, packet, worker->now_ns);
+		return;
+	}
+	counter_add(&worker->shared->stats.rx_stale, 1);
+	port_packet_free(packet);
+}
+
+static void
+deliver_from_node(struct worker *worker, struct packet *packet)
 {
 	const struct wire_header *header = wire_header_of(packet);
 	struct running_lane *running;
@@ -76,6 +111,19 @@ worker_deliver(struct worker *worker, struct packet *packet)
 	}
 	counter_add(&worker->shared->stats.rx_stale, 1);
 	port_packet_free(packet);
+}
+
+void
+worker_deliver(struct worker *worker, struct packet *packet)
+{
+	const struct settings *settings = worker->settings;
+	uint32_t thread = packet->destination_port - settings->switchml.worker_port;
+
+	if (thread < settings->switchml.threads && settings->switchml.controller[0] != '\0') {
+		deliver_from_switch(worker, thread, packet);
+	} else {
+		deliver_from_node(worker, packet);
+	}
 }
 
 static void
@@ -126,8 +174,27 @@ start_lane(struct worker *worker, struct lane_handle *handle)
 	*running = (struct running_lane){
 		.worker = worker, .handle = handle, .lane = lane, .proving = true};
 	handle->running = running;
+	if (handle->setup.switchml != NULL) {
+		worker->switchml_threads[handle->setup.index] = running;
+	}
 	LIST_INSERT_HEAD(&worker->lanes, running, all);
 	LIST_INSERT_HEAD(bucket_of(worker, layout->id, handle->setup.index), running, bucket);
+}
+
+static void
+stop_lane(struct running_lane *running)
+{
+	struct running_lane **thread =
+		&running->worker->switchml_threads[running->handle->setup.index];
+
+	if (*thread == running) {
+		*thread = NULL;
+	}
+	running->handle->running = NULL;
+	LIST_REMOVE(running, all);
+	LIST_REMOVE(running, bucket);
+	lane_destroy(running->lane);
+	free(running);
 }
 
 static void
@@ -148,11 +215,7 @@ apply(struct running_lane *running, struct lcore_message *message)
 		running->draining = true;
 		break;
 	default:
-		running->handle->running = NULL;
-		LIST_REMOVE(running, all);
-		LIST_REMOVE(running, bucket);
-		lane_destroy(running->lane);
-		free(running);
+		stop_lane(running);
 	}
 }
 

@@ -33,6 +33,8 @@ struct worker {
 	struct port_worker *port; /* NULL without a port */
 	struct lane_list lanes;
 	struct lane_list buckets[LANE_BUCKETS]; /* by group id and lane */
+	struct running_lane
+		*switchml_threads[IPC_MAX_LANES]; /* of the newest group with a switch */
 	uint64_t now_ns;
 	uint64_t active_ns;	/* when there last was work */
 	struct rte_timer timer; /* the only one, set to the earliest of the lanes' deadlines */

@@ -5,8 +5,6 @@
 #include "core/packet.h"
 #include "ipc/rings.h"
 
-#define NODE_SWITCH (UINT32_MAX - 1) /* for send(): the SwitchML switch of the group */
-
 struct lane_io {
 	void *context;
 	/* NULL if none is free. */

@@ -224,8 +224,7 @@ lane_proved(struct lane *lane)
 	       link_proved(&lane->links[lane->proved_links])) {
 		lane->proved_links++;
 	}
-	return lane->proved_links == lane->layout->nodes &&
-	       (lane->switchml == NULL || switchml_lane_settled(lane->switchml));
+	return lane->proved_links == lane->layout->nodes;
 }
 
 bool

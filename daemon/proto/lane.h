@@ -33,7 +33,7 @@ bool lane_poll(struct lane *lane, uint64_t now_ns);
 uint64_t lane_deadline(const struct lane *lane);
 void lane_expire(struct lane *lane, uint64_t now_ns);
 
-/* Whether every link has carried a full-size packet, and any switch has had its chance to. */
+/* Whether every link has carried a full-size packet. */
 bool lane_proved(struct lane *lane);
 
 /* Whether the peers have everything that this lane sent. */

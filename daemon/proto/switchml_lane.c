@@ -3,7 +3,7 @@
 
 #include "core/text.h"
 #include "core/util.h"
-#include "ipc/clock.h"
+#include "ipc/units.h"
 #include "proto/lane_state.h"
 #include "proto/switchml_probe.h"
 #include "proto/switchml_worker.h"
@@ -175,17 +175,15 @@ switchml_lane_destroy(struct switchml_lane *self)
 bool
 switchml_lane_takes(const struct lane *lane, const struct call *call)
 {
-	return lane->setup.switchml != NULL && lane->setup.switchml->phase == SWITCHML_IN_USE &&
-	       call->collective == COLLECTIVE_ALLREDUCE && !call->bf16_wire &&
-	       (call->dtype == DTYPE_F32 || call->dtype == DTYPE_I32) &&
+	return lane->setup.switchml != NULL && call->collective == COLLECTIVE_ALLREDUCE &&
+	       !call->bf16_wire && (call->dtype == DTYPE_F32 || call->dtype == DTYPE_I32) &&
 	       (call->reduction == REDUCTION_SUM || call->reduction == REDUCTION_AVG);
 }
 
-bool
-switchml_lane_settled(const struct switchml_lane *self)
+static bool
+is_proving(const struct switchml_lane *self)
 {
-	return self->stats->proof != SWITCHML_PROOF_PENDING ||
-	       self->setup->phase == SWITCHML_UNUSED;
+	return self->stats->proof == SWITCHML_PROOF_PENDING;
 }
 
 void
@@ -204,7 +202,7 @@ switchml_lane_receive(struct switchml_lane *self, const struct packet *packet)
 	}
 	if (verdict == SWITCHML_PROBE_RIGHT)
 		self->heard_ns = now_ns(self);
-	if (!switchml_lane_settled(self))
+	if (is_proving(self))
 		self->stats->proof = verdict == SWITCHML_PROBE_RIGHT ? SWITCHML_PROOF_GIVEN
 								     : SWITCHML_PROOF_WRONG;
 }
@@ -230,8 +228,10 @@ switchml_lane_poll(struct switchml_lane *self)
 				switchml_worker_poll(self->worker, now_ns(self));
 				break;
 			}
-			counter_add(&self->stats->operations, 1);
 		}
+		counter_add(op->on_switch ? &self->stats->operations
+					  : &self->stats->host_operations,
+			    1);
 		self->moved = true;
 	}
 	moved = self->moved;
@@ -253,7 +253,7 @@ probe_deadline(const struct switchml_lane *self)
 {
 	uint64_t waiting_since_ns = switchml_worker_waiting_since(self->worker);
 
-	if (!switchml_lane_settled(self))
+	if (is_proving(self))
 		return self->probed_ns + JOIN_PROBE_PERIOD_NS;
 	if (waiting_since_ns == NEVER || self->setup->stock_workers > 0)
 		return NEVER;
@@ -283,7 +283,7 @@ send_probe(struct switchml_lane *self)
 static void
 probe_at_join(struct switchml_lane *self)
 {
-	if (self->setup->phase == SWITCHML_REGISTERING)
+	if (self->setup->ip == 0)
 		self->heard_ns = now_ns(self);
 	else if (self->setup->stock_workers > 0)
 		self->stats->proof = SWITCHML_PROOF_GIVEN; /* a probe would wait for them forever */
@@ -320,7 +320,7 @@ switchml_lane_expire(struct switchml_lane *self)
 {
 	if (now_ns(self) >= probe_deadline(self)) {
 		self->probed_ns = now_ns(self);
-		if (switchml_lane_settled(self))
+		if (!is_proving(self))
 			probe_in_job(self);
 		else
 			probe_at_join(self);

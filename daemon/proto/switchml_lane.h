@@ -18,9 +18,6 @@ void switchml_lane_destroy(struct switchml_lane *self);
 /* The same answer on every lane of every host. */
 bool switchml_lane_takes(const struct lane *lane, const struct call *call);
 
-/* Whether the join need not wait for the probe any more. */
-bool switchml_lane_settled(const struct switchml_lane *self);
-
 /* The caller keeps the packet. */
 void switchml_lane_receive(struct switchml_lane *self, const struct packet *packet);
 

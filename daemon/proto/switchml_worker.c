@@ -11,7 +11,7 @@
 
 #include "core/switchml_wire.h"
 #include "core/util.h"
-#include "ipc/clock.h"
+#include "ipc/units.h"
 #include "reduce/switchml_quantize.h"
 
 #include <endian.h>
