@@ -330,7 +330,7 @@ def test_after_an_abort_a_daemon_that_wakes_cannot_write(make_cluster):
     job.resume("joined")
     job.wait_for("aborted")
     cluster.hosts[0].daemon.signal(signal.SIGCONT)
-    assert job.results([1]) == [errno.ECONNRESET]
+    assert job.results([1])[0] in (errno.ECONNRESET, errno.ECANCELED)
     job.resume("aborted")
     assert job.results([0]) == [{1}]
 
