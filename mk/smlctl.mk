@@ -8,3 +8,9 @@ all: $(BUILD)/bin/smlctl
 $(BUILD)/bin/smlctl: PART_LIBS += $(call pkg_libs,jansson libconfig) -lm
 $(BUILD)/bin/smlctl: $(call objects,$(SMLCTL_SOURCES))
 	$(link)
+
+TEST_SUITES += test-smlctl
+
+.PHONY: test-smlctl
+test-smlctl: all ## Test set-up and doctor on a fake host, and the installed files
+	BUILD=$(BUILD) $(SYSTEM_PYTHON) -m pytest tests/smlctl $(PYTEST_ARGS)
