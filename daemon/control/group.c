@@ -117,18 +117,14 @@ group_on_stopped(struct group *group)
 	group_free_when_unused(group);
 }
 
-static bool
-halt(struct group *group, const struct error *error)
+/* Every node passes the news on, since the first to know may be cut off from some of the others. */
+void
+group_announce_failure(struct group *group)
 {
-	if (group->error.code != 0 || group->abandoned) {
-		return false;
-	}
-	group->error = *error;
-	if (group->started) {
-		group->control->counters.groups_failed++;
-		log_warning("Group \"%s\" failed: %s", group->name, error->text);
-	}
-	return true;
+	group->control->counters.groups_failed++;
+	log_warning("Group \"%s\" failed: %s", group->name, group->error.text);
+	group_broadcast(group,
+			with_error(message_about("failed", group->layout->id), &group->error));
 }
 
 void
@@ -136,13 +132,13 @@ group_fail(struct group *group, const struct error *error, uint32_t blamed)
 {
 	uint64_t id = group->layout->id;
 
-	if (!halt(group, error)) {
+	if (group->error.code != 0 || group->abandoned) {
 		return;
 	}
+	group->error = *error;
 	if (group->started) {
-		group_broadcast(group, with_error(message_about("failed", id), error));
+		group_announce_failure(group);
 	} else {
-		group->error_is_news = true;
 		peer_send(group->rendezvous,
 			  with_number(with_error(message_about("plan_failed", id), error), "blamed",
 				      blamed));
@@ -167,8 +163,8 @@ group_on_failed(struct group *group, uint32_t node, struct fields *fields)
 	struct error error;
 
 	field_error(fields, &error);
-	if (fields->valid && halt(group, &error)) {
-		group_stop_lanes(group);
+	if (fields->valid) {
+		group_fail(group, &error, NO_NODE);
 	}
 }
 
@@ -199,12 +195,11 @@ note_loss(struct group *group, uint32_t node, const char *cause)
 	char text[NODE_TEXT_BYTES];
 
 	remote->loss = control_alloc(1, sizeof(*remote->loss));
-	error_set(
-		remote->loss, -EHOSTUNREACH,
-		"The daemon on %s, at TCP %s, is lost to %s: %s. Check that host, its smld and the "
-		"network between them.",
-		group_describe_node(group->layout, node, text), remote->address,
-		group->control->self.name, cause);
+	error_set(remote->loss, -EHOSTUNREACH,
+		  "Host %s lost contact with the daemon on %s at TCP %s: %s. Check that host, its "
+		  "smld and the network between them.",
+		  group->control->self.name, group_describe_node(group->layout, node, text),
+		  remote->address, cause);
 	peer_put(remote->peer);
 	remote->peer = NULL;
 }

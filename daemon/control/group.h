@@ -56,7 +56,6 @@ struct group {
 	bool abandoned;
 	uint64_t started_ns;
 	struct error error; /* code 0 unless it has failed */
-	bool error_is_news; /* the other nodes have not been told */
 
 	struct group_peer *peers; /* by node */
 	struct group_rank *ranks;
@@ -91,6 +90,7 @@ void group_broadcast(struct group *group, json_t *message);
 /* Ends the group on every node. `blamed` is the node at fault, or NO_NODE. The first error stands.
  */
 void group_fail(struct group *group, const struct error *error, uint32_t blamed);
+void group_announce_failure(struct group *group);
 void group_abort(struct member *member, const struct error *error);
 void group_on_failed(struct group *group, uint32_t node, struct fields *fields);
 void group_on_fault(struct group *group, const struct fault *fault);

@@ -267,9 +267,8 @@ group_on_start(struct peer *peer, struct fields *fields)
 			welcome(group, &group->local[i]);
 		}
 	}
-	if (group->error_is_news) {
-		group_broadcast(group,
-				with_error(message_about("failed", layout->id), &group->error));
+	if (group->error.code != 0) {
+		group_announce_failure(group);
 	}
 	if (group->lanes_state == LANES_STOPPED) {
 		group_on_stopped(group);
