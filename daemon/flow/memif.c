@@ -90,6 +90,7 @@ run(void *argument)
 
 	if (atomic_load(&guard->stopping)) {
 		if (count == 0) {
+			rte_eth_dev_stop(guard->port_id);
 			sem_post(&guard->stopped);
 			return;
 		}

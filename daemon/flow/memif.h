@@ -18,5 +18,5 @@ struct memif_guard;
 struct memif_guard *memif_guard_start(uint16_t port_id, const struct devargs *devargs,
 				      struct gate *gate, void (*on_connect)(void *), void *context);
 
-/* Afterwards the driver hears nothing more, so the caller may stop and close the port. */
+/* Stops the port. The driver hears nothing more, so the caller may close it. */
 void memif_guard_stop(struct memif_guard *guard);
