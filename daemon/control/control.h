@@ -62,6 +62,7 @@ struct control {
 	LIST_HEAD(, group) groups;
 	LIST_HEAD(, formation) formations;
 	LIST_HEAD(, held_enrolment) held_enrolments;
+	struct stats_socket *stats_socket;
 
 	uint32_t buffers_lent;	      /* to groups, on the lcore with the most lanes */
 	uint32_t buffers_aggregating; /* the part of that lent to other hosts' jobs */

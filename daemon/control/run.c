@@ -6,6 +6,7 @@
 #include "control/group.h"
 #include "control/identity.h"
 #include "control/listener.h"
+#include "control/stats.h"
 #include "core/util.h"
 
 #include <errno.h>
@@ -190,7 +191,8 @@ open_sockets(struct loop *loop, struct error *error)
 	}
 	loop->peers = listener_open_tcp(control, settings->control.listen, settings->control.port,
 					"control", peer_accept, error);
-	if (loop->peers == NULL || control_check_socket(settings, error) != 0) {
+	if (loop->peers == NULL || control_check_socket(settings, error) != 0 ||
+	    stats_open(control, error) != 0) {
 		return error->code;
 	}
 	loop->clients = listener_open_unix(control, "", SOCK_SEQPACKET, client_accept, error);
@@ -222,6 +224,7 @@ control_run(const struct settings *settings, struct port *port, struct lcores *l
 	}
 	listener_close(loop.clients);
 	listener_close(loop.peers);
+	stats_close(control);
 	rendezvous_free(control);
 	peers_free(control);
 	for (int i = 0; i < EVENT_COUNT; i++) {
