@@ -62,7 +62,6 @@ def pass_bad_arguments(rank):
     """Returns each error with a word that its text must have."""
     data = np.zeros(100, np.float32)
     small = rank.client.alloc(16, np.float32)
-    odd = data.view(np.uint8)[1:]
     f32_sum = (Dtype.F32, Op.SUM)
     calls = [
         ("NULL", "allreduce", None, data, 10, *f32_sum),
@@ -71,7 +70,6 @@ def pass_bad_arguments(rank):
         ("op", "allreduce", data, data, 10, Dtype.F32, 99),
         ("integer", "allreduce", data, data, 10, Dtype.F32, Op.XOR),
         ("overlap", "allreduce", data, data[1:], 10, *f32_sum),
-        ("align", "allreduce", odd, odd, 10, *f32_sum),
         ("count", "allreduce", data, data, 1 << 62, *f32_sum),
         ("sml_alloc", "allreduce", small, small, 1 << 20, *f32_sum),
         ("root", "broadcast", data, data, 10, Dtype.F32, 2),

@@ -2,11 +2,14 @@
 """The sml-local command: what ranks get, how it ends, and that it leaves nothing behind."""
 
 import contextlib
+import fcntl
 import json
 import os
+import pty
 import signal
 import subprocess
 import tempfile
+import termios
 from pathlib import Path
 
 import pytest
@@ -64,6 +67,22 @@ def test_ranks_get_torchruns_variables(scratch):
 def test_only_rank_0_gets_the_input(scratch):
     result = sml_local(scratch, "-n 2", 'echo "$RANK:$(cat)"', input="text")
     assert sorted(result.stdout.split()) == ["0:text", "1:"]
+
+
+def test_rank_0_can_read_a_terminal(scratch):
+    keyboard, terminal = pty.openpty()
+    os.write(keyboard, b"typed\n")
+    result = sml_local(
+        scratch,
+        "-n 1",
+        "head -n 1",
+        stdin=terminal,
+        start_new_session=True,
+        preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
+    )
+    os.close(keyboard)
+    os.close(terminal)
+    assert result.stdout == "typed\n"
 
 
 @pytest.mark.parametrize("options", ["-n 1", "-n 2", "-n 3 --rate 1gbit --aggregators 1 --loss 1"])

@@ -2,10 +2,12 @@
 """Child processes and a scratch directory that never outlive their owner, even after SIGKILL."""
 
 import contextlib
+import fcntl
 import os
 import signal
 import subprocess
 import tempfile
+import termios
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -42,6 +44,17 @@ def describe_status(status: int) -> str:
     if status >= 0:
         return f"exited with status {status}"
     return f"was ended by signal {-status} ({signal.strsignal(-status)})"
+
+
+def _detach() -> None:
+    """Gives a new child a process group of its own, which the terminal neither signals nor stops.
+
+    A new session would do both, but Linux also schedules each session as a group, and processes
+    that share a core can then no longer yield it to each other.
+    """
+    os.setpgid(0, 0)
+    with contextlib.suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:
+        fcntl.ioctl(terminal, termios.TIOCNOTTY)
 
 
 class Process:
@@ -124,7 +137,7 @@ class Supervisor:
                 file = stack.enter_context(log.open("ab"))
                 options = {"stdout": file, "stderr": file, **options}
             try:
-                popen = subprocess.Popen(command, start_new_session=True, **options)
+                popen = subprocess.Popen(command, preexec_fn=_detach, **options)  # noqa: PLW1509
             except OSError as error:
                 raise ClusterError(f"cannot run {command[0]}: {error.strerror}") from error
         self._processes.append(Process(self, popen, log))
