@@ -19,6 +19,7 @@ from torch import Tensor
 from torch.futures import Future
 
 from .. import _library as sml
+from ._dynamo import never_compiled
 from ._work import Work, backend_errors
 
 _CU_STREAM_NON_BLOCKING = 1
@@ -65,6 +66,7 @@ class _SideStreams:
 _side_streams = _SideStreams()
 
 
+@never_compiled
 class CudaWork(Work):
     # Calls with equal values run in order. Sends and receives must not wait for each other.
     queue: object = None

@@ -17,6 +17,7 @@ from torch._C import _distributed_c10d as c10d
 from .. import _library as sml
 from . import _buckets, _collectives, _rendezvous
 from ._cuda import CudaWork
+from ._dynamo import never_compiled
 from ._selection import NAME
 from ._work import Work, WorkList, backend_error, backend_errors
 
@@ -26,6 +27,7 @@ Tensors = list[Tensor]
 _MONITOR_TAG = -0x736D6C
 
 
+@never_compiled
 class ProcessGroupSml(dist.ProcessGroup):
     """Methods take options as PyTorch passes them: an options object, a shorthand, or nothing."""
 

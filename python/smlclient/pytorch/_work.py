@@ -17,6 +17,7 @@ from torch.futures import Future
 from .. import _library as sml
 from .._member import Member
 from .._request import Request
+from ._dynamo import never_compiled
 from ._tensors import shared_empty
 
 # Below this, taking scratch space from shared memory costs more than the copy that it saves.
@@ -35,6 +36,7 @@ def backend_errors() -> Iterator[None]:
         raise backend_error(error) from None
 
 
+@never_compiled
 class Work(dist.Work):
     """For CPU tensors. Waiting happens in the calling thread; only futures involve another."""
 
@@ -145,6 +147,7 @@ class Work(dist.Work):
         return future
 
 
+@never_compiled
 class WorkList(dist.Work):
     """The calls that were made between the start and the end of coalescing."""
 

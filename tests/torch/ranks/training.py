@@ -105,6 +105,21 @@ def check_ddp_variants(world):
     compare_with_gloo(world, with_hook, tolerance=1e-2)
 
 
+def check_compiled_code_can_call_the_backend(world):
+    def mixed(tensor):
+        dist.all_reduce(tensor := tensor + 1)  # which is traced
+        dist.broadcast(tensor := tensor + world.rank, 0)  # which breaks the graph
+        return tensor * 2
+
+    with world.group():
+        assert (torch.compile(mixed, backend="eager")(world.full(0)) == 2 * world.size).all()
+        model = DistributedDataParallel(nn.BatchNorm1d(4).to(world.device))  # it has buffers
+        compiled = torch.compile(model, backend="eager")
+        for _ in range(3):
+            compiled(world.full(1, 8).view(2, 4)).sum().backward()
+        assert (model.module.bias.grad == 6).all()
+
+
 def check_tensors_that_are_not_buckets_stay_where_they_are(world):
     own = torch.ones(100_000)
     address = own.data_ptr()
