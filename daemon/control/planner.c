@@ -4,6 +4,7 @@
 
 #include "core/text.h"
 #include "core/util.h"
+#include "proto/wire.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -154,7 +155,7 @@ describe_plan(const struct formation *formation)
 {
 	json_t *plan = message_about("plan", formation->id);
 	json_t *nodes = json_array(), *placement = json_array();
-	uint32_t lanes = 1, switch_lanes, version = UINT8_MAX;
+	uint32_t lanes = 1, switch_lanes, version = PROTOCOL_VERSION;
 
 	for (uint32_t node = 0; node < formation->node_count; node++) {
 		const struct daemon_info *info = info_of(formation, node);
