@@ -40,7 +40,7 @@ class Contender:
 
     def __init__(self, cluster: Cluster, name: str, backend: str, env: dict[str, str]):
         self.name = name
-        self._ranks: list[Connection] = []
+        self._ranks: dict[int, Connection] = {}
         address = str(cluster.directory / name)
         self._listener = socket.create_server(address, family=socket.AF_UNIX)
         worker = Path(__file__).with_name("worker.py")
@@ -50,13 +50,15 @@ class Contender:
         """Each rank's answer."""
         while len(self._ranks) < RANKS:
             self._await(self._listener)
-            self._ranks.append(Connection(self._listener.accept()[0].detach()))
-        for rank in self._ranks:
+            rank = Connection(self._listener.accept()[0].detach())
+            self._ranks[rank.recv()] = rank
+        ranks = [self._ranks[index] for index in range(RANKS)]
+        for rank in ranks:
             rank.send(task)
         try:
-            for rank in self._ranks:
+            for rank in ranks:
                 self._await(rank)
-            return [rank.recv() for rank in self._ranks]
+            return [rank.recv() for rank in ranks]
         except EOFError:
             raise self._failure() from None
 

@@ -107,6 +107,7 @@ def main() -> None:
     dist.init_process_group(backend)
     tasks: dict[str, Callable[..., object]] = {"all_reduce": all_reduce, "train": train}
     with Client(address) as runner:
+        runner.send(dist.get_rank())
         while True:
             name, *arguments = runner.recv()
             runner.send(tasks[name](*arguments))

@@ -179,6 +179,24 @@ def test_the_caller_does_not_wait_and_may_block_the_driver(cluster, collective, 
     assert job.results() == [{value}] * 2
 
 
+def pass_a_stalled_group(rank):
+    gpu, stalled = Gpu(), rank.group
+    held, free = gpu.create_stream(), gpu.create_stream()
+    first, second = (gpu.upload(np.ones(1, np.int32)) for _ in range(2))
+    if rank.index == 0:
+        request = start_sum(stalled, first, 1, held)
+    for _ in range(3):  # enough groups that more memory has to be pinned
+        start_sum(rank.client.join(), second, 1, free).wait()
+    if rank.index == 1:
+        request = start_sum(stalled, first, 1, held)
+    assert request.wait()
+    return [gpu.download(address, 1, np.int32)[0] for address in (first, second)]
+
+
+def test_a_stalled_group_holds_up_no_other(cluster):
+    assert run_pair(cluster, pass_a_stalled_group, timeout=30 if REAL_GPU else 200) == [[2, 8]] * 2
+
+
 def post_on_many_streams(rank, calls):
     gpu = Gpu()
     streams = [None, *(gpu.create_stream() for _ in range(11))]
