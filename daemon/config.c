@@ -221,7 +221,7 @@ settings_load(const char *path, FILE *report)
 		reader_complain(&reader, 0, "out of memory; free some");
 		return NULL;
 	}
-	loaded->settings = config_defaults;
+	memcpy(&loaded->settings, &config_defaults, sizeof(config_defaults));
 	config_init(&loaded->tree);
 	reader.settings = &loaded->settings;
 	reader.tree = &loaded->tree;

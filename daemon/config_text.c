@@ -98,7 +98,13 @@ scan_string(struct reader *reader, const char *text, const char *at)
 				"a double quote is not closed; close it on the same line");
 		return 0;
 	}
-	return (size_t)(end + 1 - at);
+	end++;
+	if (end[strspn(end, " \t\n")] == '"') {
+		reader_complain(reader, line_of(text, at),
+				"two texts would be joined into one; put a comma between them");
+		return 0;
+	}
+	return (size_t)(end - at);
 }
 
 static size_t

@@ -46,12 +46,14 @@ load(enum dtype dtype, const void *array, size_t first, size_t lanes)
 	return dtype == DTYPE_F16 ? (bits)f32_from_f16(narrow) : widen_halves(narrow) << 16;
 }
 
+/* Only NaN differs from itself. */
 INLINE bits
 is_nan(enum dtype dtype, bits value)
 {
-	/* NOLINTNEXTLINE(misc-redundant-expression) */
-	return dtype == DTYPE_F64 ? (bits)((f64s)value != (f64s)value)
-				  : (bits)((f32s)value != (f32s)value);
+	bits same = value;
+
+	return dtype == DTYPE_F64 ? (bits)((f64s)value != (f64s)same)
+				  : (bits)((f32s)value != (f32s)same);
 }
 
 INLINE void

@@ -60,5 +60,6 @@ take_scribble(struct input *input, void *region, size_t region_bytes)
 static inline uint8_t *
 exact_copy(const void *data, size_t bytes)
 {
+	/* NOLINTNEXTLINE(clang-analyzer-optin.portability.UnixAPI): glibc allocates 0 bytes too. */
 	return memcpy(malloc(bytes), data, bytes);
 }

@@ -29,9 +29,10 @@ alloc_packet(void *context)
 	struct sim *sim = worker->node->sim;
 	struct frame *frame;
 
-	if (random_chance(&sim->random, sim->scenario.empty_pool_percent)) {
+	if (worker->pool_left == 0) {
 		return NULL;
 	}
+	worker->pool_left--;
 	frame = frame_new(sim->scenario.mtu - IP_UDP_HEADER_BYTES);
 	memset(frame->data, OLD_CONTENTS, frame->packet.bytes);
 	worker->held++;

@@ -104,7 +104,7 @@ choose_network(struct scenario *scenario, uint64_t *random)
 	scenario->queue_packets = RANDOM_PICK(random, 4, 32, 256, 4096, 4096);
 	scenario->loss_percent = RANDOM_PICK(random, 0, 0, 1, 1, 3, 10, 25);
 	scenario->duplicate_percent = RANDOM_PICK(random, 0, 0, 1, 20);
-	scenario->empty_pool_percent = RANDOM_PICK(random, 0, 0, 0, 0, 1, 10);
+	scenario->empty_pool_percent = RANDOM_PICK(random, 0, 0, 0, 0, 3, 30);
 	scenario->pause_ns = RANDOM_PICK(random, 100, 2000, 20000, 500000);
 	if (scenario->hosts > 20) {
 		scenario->queue_packets = MAX(scenario->queue_packets, 256);

@@ -44,7 +44,7 @@ struct scenario {
 	uint32_t queue_packets;
 	uint32_t loss_percent;
 	uint32_t duplicate_percent;
-	uint32_t empty_pool_percent; /* of allocations */
+	uint32_t empty_pool_percent; /* of an lcore's turns */
 	uint32_t pause_ns; /* the longest that an lcore or a rank usually takes to react */
 
 	enum trouble trouble;

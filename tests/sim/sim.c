@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #define HANG_NS (30 * NS_PER_S)
-#define RANKS_SHOWN 12
+#define RANKS_SHOWN 8
 
 static void
 print_line(const struct sim *sim, const char *format, va_list arguments)

@@ -29,6 +29,7 @@ struct worker {
 	STAILQ_HEAD(, frame) inbox;
 	uint32_t held; /* packets that the lane owns */
 	uint32_t reserved;
+	uint32_t pool_left; /* in this turn */
 	uint64_t timer_ns;
 	bool scheduled;
 	bool proved;

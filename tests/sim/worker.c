@@ -3,6 +3,7 @@
 #include "sim.h"
 
 #include "core/window.h"
+#include "tests/unit/random.h"
 
 #include <stdlib.h>
 
@@ -85,6 +86,9 @@ run(void *subject, uint64_t unused)
 	if (worker->lane == NULL) {
 		return;
 	}
+	worker->pool_left = random_chance(&sim->random, sim->scenario.empty_pool_percent)
+				    ? random_below(&sim->random, 4)
+				    : UINT32_MAX;
 	worked = drive_lane(worker, sim->events.now_ns);
 	check_reservation(worker);
 	if (worked) {

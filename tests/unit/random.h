@@ -18,7 +18,7 @@ random_next(uint64_t *state)
 static inline uint32_t
 random_below(uint64_t *state, uint64_t limit)
 {
-	return (uint32_t)(random_next(state) % limit);
+	return limit == 0 ? 0 : (uint32_t)(random_next(state) % limit);
 }
 
 /* Both ends included. */
