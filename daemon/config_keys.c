@@ -74,6 +74,7 @@ const struct key config_keys[] = {
 
 	KEY(metrics.listen, value_ip),
 	KEY(metrics.port, value_number, RANGE(0, UINT16_MAX)),
+	KEY(metrics.groups, value_boolean),
 
 	KEY(eal.args, value_string, RANGE(1, PATH_MAX - 1),
 	    LIST(eal.arg_count, SETTINGS_MAX_EAL_ARGS)),

@@ -102,6 +102,7 @@ struct settings {
 	struct {
 		uint32_t listen; /* an IPv4 address; "127.0.0.1" */
 		uint32_t port;	 /* 0: off */
+		bool groups;	 /* false; true: also each group's figures, by name */
 	} metrics;
 
 	struct {
