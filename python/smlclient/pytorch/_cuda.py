@@ -23,6 +23,7 @@ from ._dynamo import never_compiled
 from ._work import Work, backend_errors
 
 _CU_STREAM_NON_BLOCKING = 1
+_SPARE_STREAMS = 32
 
 
 @functools.cache
@@ -49,9 +50,18 @@ class _SideStreams:
         self.lock = threading.RLock()  # held from take() until the stream's work is queued
         self._streams: dict[torch.device, list[tuple[torch.cuda.Stream, object]]] = {}
 
+    def prepare(self, device: torch.device) -> None:
+        """Creating a stream can wait for every other one, so it is done before any is held."""
+        if device not in self._streams:
+            with self.lock:
+                # PyTorch fills its pool, which futures draw on, at the first request.
+                torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+                spare: list[Any] = [(_new_stream(device), None) for _ in range(_SPARE_STREAMS)]
+                self._streams.setdefault(device, spare)
+
     def take(self, device: torch.device, queue: object) -> torch.cuda.Stream:
         """The stream that the queue used last, else an idle one. Queues never share a busy one."""
-        streams = self._streams.setdefault(device, [])
+        streams = self._streams[device]
         for stream, owner in streams:
             if owner == queue:
                 return stream
@@ -74,6 +84,7 @@ class CudaWork(Work):
     def launch(self, operation: Callable[..., None], arguments: Any, blocking: bool) -> None:
         if torch.cuda.is_current_stream_capturing():
             raise RuntimeError("sml: Collectives cannot be captured in a CUDA graph.")
+        _side_streams.prepare(self.device)
         self._stream = current = torch.cuda.current_stream(self.device)
         if blocking:
             self._enqueue(operation, arguments)
