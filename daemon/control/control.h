@@ -49,6 +49,11 @@ struct control_counters {
 	struct group_totals ended_groups;
 };
 
+struct peer_records {
+	struct peer_record *sorted; /* by IP address */
+	size_t count;
+};
+
 struct control {
 	const struct settings *settings;
 	struct port *port; /* NULL without one */
@@ -62,7 +67,12 @@ struct control {
 	LIST_HEAD(, group) groups;
 	LIST_HEAD(, formation) formations;
 	LIST_HEAD(, held_enrolment) held_enrolments;
+
 	struct stats_socket *stats_socket;
+	LIST_HEAD(, survey) surveys;
+	LIST_HEAD(, ping) pings;
+	LIST_HEAD(, ended_group) ended_groups; /* the last few, newest first */
+	struct peer_records past_peers;	       /* the traffic of all groups that have ended */
 
 	uint32_t buffers_lent;	      /* to groups, on the lcore with the most lanes */
 	uint32_t buffers_aggregating; /* the part of that lent to other hosts' jobs */

@@ -4,6 +4,7 @@
 #include "control/formation.h"
 #include "control/group.h"
 #include "control/member.h"
+#include "control/stats.h"
 #include "core/util.h"
 
 #include <string.h>
@@ -23,6 +24,10 @@ static const struct {
 	{"register", group_on_register},
 	{"start", group_on_start},
 	{"abandon", group_on_abandon},
+	/* Between any two daemons. */
+	{"ping_open", ping_on_open},
+	{"ping_ready", ping_on_ready},
+	{"ping_close", ping_on_close},
 };
 
 /* Between the nodes of a running group. */
@@ -30,9 +35,10 @@ static const struct {
 	const char *type;
 	void (*handle)(struct group *group, uint32_t node, struct fields *fields);
 } group_handlers[] = {
-	{"failed", group_on_failed}, {"departed", group_on_departed},
-	{"done", group_on_done},     {"who_is_late", late_on_question},
-	{"late", late_on_answer},    {"survivor", shrink_on_survivor},
+	{"failed", group_on_failed},	{"departed", group_on_departed},
+	{"done", group_on_done},	{"who_is_late", late_on_question},
+	{"late", late_on_answer},	{"survivor", shrink_on_survivor},
+	{"survey", survey_on_question}, {"report", survey_on_report},
 };
 
 /* A type that this release does not know comes from a later one, and is ignored. */
@@ -73,4 +79,5 @@ dispatch_peer_lost(struct peer *peer)
 	rendezvous_peer_lost(peer);
 	members_peer_lost(peer);
 	groups_peer_lost(peer);
+	pings_peer_lost(peer);
 }

@@ -2,6 +2,7 @@
 /* A group's failure, from whatever cause, and its end. */
 #include "control/group.h"
 
+#include "control/stats.h"
 #include "ipc/socket.h"
 
 #include <errno.h>
@@ -51,6 +52,7 @@ on_reaper(evutil_socket_t fd, short events, void *argument)
 	group_add_totals(group, &group->control->counters.ended_groups);
 	if (group->started) {
 		log_info("Group \"%s\" has ended here.", group->name);
+		stats_group_ended(group);
 	}
 	for (uint32_t node = 0; node < group->layout->nodes; node++) {
 		peer_put(group->peers[node].peer);

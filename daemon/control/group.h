@@ -36,6 +36,7 @@ struct group_peer {
 struct local_rank {
 	struct member *member; /* NULL once it has left, or was handed to a newer plan */
 	struct client *client; /* keeps the heap mapped while lcores may use it */
+	uid_t user;
 	struct ipc_rings *rings;
 	int rings_fd; /* until the client gets it */
 	bool leaving;

@@ -3,6 +3,7 @@
  * lcores. */
 #include "control/group.h"
 
+#include "control/stats.h"
 #include "core/util.h"
 #include "core/window.h"
 
@@ -217,6 +218,10 @@ groups_take_lcore_messages(struct control *control)
 		struct lcore_message *message = CONTAINER_OF(letter, struct lcore_message, letter);
 
 		letter = letter->next;
+		if (message->type == LCORE_ECHO) {
+			ping_on_lcore_done(message);
+			continue;
+		}
 		take_message(message);
 		if (message->type <= LANE_STOP) {
 			free(message);

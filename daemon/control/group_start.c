@@ -113,6 +113,7 @@ claim_rank(struct group *group, uint32_t index, json_t *ticket, struct error *er
 	}
 	local->member = member;
 	local->client = member->client;
+	local->user = member->client->credentials.uid;
 	local->client->references++;
 	member->group = group;
 	member->index = index;

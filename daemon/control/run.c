@@ -105,7 +105,7 @@ wind_down(struct loop *loop)
 	LIST_FOREACH_SAFE (client, &control->clients, entry, next) {
 		client_close(client, "lost its daemon");
 	}
-	if (LIST_EMPTY(&control->groups)) {
+	if (LIST_EMPTY(&control->groups) && LIST_EMPTY(&control->pings)) {
 		event_base_loopexit(control->base, NULL);
 	}
 }
@@ -123,6 +123,8 @@ on_tick(evutil_socket_t fd, short events, void *argument)
 	members_tick(control);
 	rendezvous_tick(control);
 	groups_tick(control);
+	surveys_tick(control);
+	pings_tick(control);
 	if (++loop->ticks % WATCHDOG_TICKS == 0) {
 		feed_watchdog(loop);
 	}

@@ -6,6 +6,21 @@
 
 #include <string.h>
 
+bool
+stats_read_number(struct asker *asker, json_t *request, const char *key, uint32_t min, uint32_t max,
+		  uint32_t *value)
+{
+	struct fields fields = {request, true};
+
+	if (json_object_get(request, key) != NULL) {
+		*value = field_number(&fields, key, min, max);
+	}
+	if (!fields.valid) {
+		stats_refuse(asker, "\"%s\" must be from %u to %u.", key, min, max);
+	}
+	return fields.valid;
+}
+
 static void
 on_status(struct asker *asker, json_t *request)
 {
@@ -63,7 +78,7 @@ on_resume(struct asker *asker, json_t *request)
 	set_draining(asker, false, false);
 }
 
-#define MAX_ARGUMENTS 6
+#define MAX_ARGUMENTS 7
 
 static const struct command {
 	const char *name;
@@ -75,6 +90,20 @@ static const struct command {
 	} arguments[MAX_ARGUMENTS];
 } commands[] = {
 	{"status", on_status, false, {{0}}},
+	{"group", stats_on_group, false, {{"id", JSON_STRING}}},
+	{"trace", stats_on_trace, false, {{"id", JSON_STRING}}},
+	{"ping",
+	 stats_on_ping,
+	 false,
+	 {{"host", JSON_STRING},
+	  {"count", JSON_INTEGER},
+	  {"size", JSON_INTEGER},
+	  {"window", JSON_INTEGER},
+	  {"interval_us", JSON_INTEGER},
+	  {"duration_ms", JSON_INTEGER},
+	  {"wait_ms", JSON_INTEGER}}},
+	{"capture", stats_on_capture, true, {{"snap_bytes", JSON_INTEGER}}},
+	{"frames", stats_on_frames, true, {{0}}},
 	{"log_level", on_log_level, true, {{"level", JSON_STRING}}},
 	{"drain", on_drain, true, {{"if_idle", JSON_TRUE}}},
 	{"resume", on_resume, true, {{0}}},

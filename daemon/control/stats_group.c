@@ -6,25 +6,42 @@
 #include "core/util.h"
 
 #include <inttypes.h>
+#include <string.h>
+
+#define GROUP_ID_TEXT_BYTES 17
 
 bool
 stats_may_see(const struct viewer *viewer, const struct group *group)
 {
 	for (uint32_t i = 0; i < group->local_count; i++) {
-		const struct client *client = group->local[i].client;
-
-		if (client != NULL && client->credentials.uid == viewer->user) {
+		if (group->local[i].user == viewer->user) {
 			return true;
 		}
 	}
 	return viewer->privileged;
 }
 
-const char *
-stats_group_id(uint64_t id, char text[GROUP_ID_TEXT_BYTES])
+static const char *
+text_of_id(uint64_t id, char text[GROUP_ID_TEXT_BYTES])
 {
 	snprintf(text, GROUP_ID_TEXT_BYTES, "%016" PRIx64, id);
 	return text;
+}
+
+struct group *
+stats_find_group(const struct asker *asker, json_t *request)
+{
+	const char *wanted = json_string_value(json_object_get(request, "id"));
+	char id[GROUP_ID_TEXT_BYTES];
+	struct group *group;
+
+	LIST_FOREACH (group, &asker->control->groups, entry) {
+		if (wanted != NULL && strcmp(wanted, text_of_id(group->layout->id, id)) == 0 &&
+		    stats_may_see(&asker->viewer, group)) {
+			return group;
+		}
+	}
+	return NULL;
 }
 
 void
@@ -163,7 +180,7 @@ stats_describe_group(const struct group *group)
 	struct link_totals links = {0};
 	char id[GROUP_ID_TEXT_BYTES];
 	json_t *object = json_pack(
-		"{ss ss ss ss ss? ss}", "id", stats_group_id(layout->id, id), "name", group->name,
+		"{ss ss ss ss ss? ss}", "id", text_of_id(layout->id, id), "name", group->name,
 		"role", group_is_aggregator(layout, layout->self) ? "aggregator" : "host", "state",
 		state_of(group), "failure", group->error.code != 0 ? group->error.text : NULL,
 		"notes", group->notes);

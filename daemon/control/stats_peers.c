@@ -7,17 +7,14 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define MAX_PAST_PEERS 4096 /* beyond this, all are forgotten and their counters start again */
+
 struct peer_record {
 	uint32_t ip;
 	char name[NODE_NAME_BYTES];
 	char control_address[IPC_ADDRESS_BYTES];
 	uint32_t groups;
 	struct link_totals link;
-};
-
-struct peer_records {
-	struct peer_record *sorted; /* by ip */
-	size_t count;
 };
 
 static struct peer_record *
@@ -31,8 +28,11 @@ find_or_add(struct peer_records *records, uint32_t ip)
 		if (records->sorted[middle].ip == ip) {
 			return &records->sorted[middle];
 		}
-		*(records->sorted[middle].ip < ip ? &low : &high) =
-			middle + (records->sorted[middle].ip < ip);
+		if (records->sorted[middle].ip < ip) {
+			low = middle + 1;
+		} else {
+			high = middle;
+		}
 	}
 	records->sorted =
 		reallocarray(records->sorted, records->count + 1, sizeof(*records->sorted));
@@ -63,16 +63,39 @@ add_group(struct peer_records *records, const struct group *group)
 	}
 }
 
+void
+stats_remember_peers(const struct group *ended)
+{
+	struct peer_records *past = &ended->control->past_peers;
+
+	if (past->count > MAX_PAST_PEERS) {
+		past->count = 0;
+	}
+	add_group(past, ended);
+	for (size_t i = 0; i < past->count; i++) {
+		past->sorted[i].groups = 0;
+		past->sorted[i].link.rtt_ns = 0;
+	}
+}
+
 json_t *
-stats_describe_peers(const struct control *control)
+stats_describe_peers(const struct control *control, const struct viewer *viewer)
 {
 	struct peer_records records = {0};
 	json_t *peers = json_array();
 	const struct group *group;
 	char ip[IP_TEXT_BYTES];
 
+	if (viewer->privileged && control->past_peers.count > 0) {
+		records.count = control->past_peers.count;
+		records.sorted = control_alloc(records.count, sizeof(*records.sorted));
+		memcpy(records.sorted, control->past_peers.sorted,
+		       records.count * sizeof(*records.sorted));
+	}
 	LIST_FOREACH (group, &control->groups, entry) {
-		add_group(&records, group);
+		if (stats_may_see(viewer, group)) {
+			add_group(&records, group);
+		}
 	}
 	for (size_t i = 0; i < records.count; i++) {
 		const struct peer_record *record = &records.sorted[i];

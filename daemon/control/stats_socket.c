@@ -45,6 +45,9 @@ schedule_turn(struct stats_socket *stats)
 static void
 asker_free(struct asker *asker)
 {
+	surveys_forget(asker);
+	pings_forget(asker);
+	capture_forget(asker);
 	TAILQ_REMOVE(&asker->control->stats_socket->askers, asker, entry);
 	bufferevent_free(asker->socket);
 	free(asker);
@@ -124,27 +127,33 @@ serve(struct asker *asker)
 	return true;
 }
 
-static uint64_t
-thread_cpu_ns(void)
+void
+stats_charge(struct control *control, uint64_t cpu_ns)
 {
-	struct timespec time;
+	struct stats_socket *stats = control->stats_socket;
 
-	clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
-	return (uint64_t)time.tv_sec * NS_PER_S + (uint64_t)time.tv_nsec;
+	stats->rested_ns = MAX(stats->rested_ns + BURST_NS, clock_now_ns()) - BURST_NS +
+			   cpu_ns * TIME_SHARE_DIVISOR;
+}
+
+bool
+stats_may_work(const struct control *control)
+{
+	return control->stats_socket->rested_ns <= clock_now_ns();
 }
 
 /* One request, so that clients and peers are served between any two. */
 static void
 on_turn(evutil_socket_t fd, short events, void *argument)
 {
-	struct stats_socket *stats = argument;
-	uint64_t cpu_ns = thread_cpu_ns();
+	uint64_t cpu_ns = stats_clock_ns(CLOCK_THREAD_CPUTIME_ID);
+	struct control *control = argument;
+	struct stats_socket *stats = control->stats_socket;
 	struct asker *asker;
 
-	stats->rested_ns = MAX(stats->rested_ns + BURST_NS, clock_now_ns()) - BURST_NS;
 	TAILQ_FOREACH (asker, &stats->askers, entry) {
 		if (serve(asker)) {
-			stats->rested_ns += (thread_cpu_ns() - cpu_ns) * TIME_SHARE_DIVISOR;
+			stats_charge(control, stats_clock_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_ns);
 			schedule_turn(stats);
 			return;
 		}
@@ -234,7 +243,7 @@ stats_open(struct control *control, struct error *error)
 
 	control->stats_socket = stats;
 	TAILQ_INIT(&stats->askers);
-	stats->turn = evtimer_new(control->base, on_turn, stats);
+	stats->turn = evtimer_new(control->base, on_turn, control);
 	stats->listener =
 		listener_open_unix(control, IPC_STATS_SUFFIX, SOCK_STREAM, accept_asker, error);
 	return stats->listener == NULL ? error->code : 0;
@@ -253,6 +262,7 @@ stats_close(struct control *control)
 		next = TAILQ_NEXT(asker, entry);
 		asker_free(asker);
 	}
+	stats_free_history(control);
 	listener_close(stats->listener);
 	event_free(stats->turn);
 	free(stats);

@@ -106,6 +106,7 @@ describe_pools(const struct control *control, const struct port_info *info)
 static json_t *
 describe_lcores(const struct control *control)
 {
+	double cycles_per_ns = (double)control->lcores->tsc_hz / NS_PER_S;
 	json_t *lcores = json_array();
 
 	for (uint32_t i = 0; i < control->lcores->count; i++) {
@@ -118,6 +119,7 @@ describe_lcores(const struct control *control)
 		}
 		put_count(lcore, "index", i);
 		PUT_MEMBER(lcore, stats, busy_ns);
+		put_count(lcore, "busy_cycles", (uint64_t)((double)stats->busy_ns * cycles_per_ns));
 		PUT_MEMBER(lcore, stats, sleeps);
 		PUT_MEMBER(lcore, &port, tx_packets);
 		PUT_MEMBER(lcore, &port, rx_packets);
@@ -240,6 +242,7 @@ stats_status(struct control *control, const struct viewer *viewer)
 	json_object_set_new(status, "lcores", describe_lcores(control));
 	json_object_set_new(status, "clients", describe_clients(control, viewer));
 	json_object_set_new(status, "groups", describe_groups(control, viewer));
-	json_object_set_new(status, "peers", stats_describe_peers(control));
+	json_object_set_new(status, "ended_groups", stats_describe_ended_groups(control, viewer));
+	json_object_set_new(status, "peers", stats_describe_peers(control, viewer));
 	return status;
 }

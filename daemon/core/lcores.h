@@ -22,6 +22,8 @@ enum lcore_message_type {
 	LANE_PROVED,
 	LANE_DRAINED,
 	LANE_FAULT,
+
+	LCORE_ECHO, /* part of a struct echo, and about no lane */
 };
 
 struct lcore_message {
@@ -61,6 +63,7 @@ struct lcore {
 struct lcores {
 	uint32_t count; /* lane n of every group runs on lcore n % count */
 	const char *kernels;
+	uint64_t tsc_hz;
 	_Atomic bool stopping;
 	struct mailbox to_control;
 	struct lcore lcore[SETTINGS_MAX_LCORES];

@@ -29,15 +29,22 @@ free_packet(void *context, struct packet *packet)
 	port_packet_free(packet);
 }
 
+uint16_t
+worker_source_port(uint64_t group, uint32_t lane, uint32_t flow)
+{
+	uint32_t offset = lane * FLOWS_PER_LANE + flow % FLOWS_PER_LANE;
+
+	return (uint16_t)(FIRST_SOURCE_PORT + (group + offset) % SOURCE_PORTS);
+}
+
 static struct port_path
 path_to_node(const struct running_lane *running, uint32_t node, uint32_t flow)
 {
 	const struct lane_setup *setup = &running->handle->setup;
-	uint64_t source = setup->layout->id + setup->index * FLOWS_PER_LANE + flow % FLOWS_PER_LANE;
 
 	return (struct port_path){
 		.neighbour = running->handle->neighbours[node],
-		.source_port = (uint16_t)(FIRST_SOURCE_PORT + source % SOURCE_PORTS),
+		.source_port = worker_source_port(setup->layout->id, setup->index, flow),
 		.destination_port = (uint16_t)(setup->layout->node[node].udp_port + setup->index),
 	};
 }
@@ -109,7 +116,9 @@ deliver_from_node(struct worker *worker, struct packet *packet)
 			return;
 		}
 	}
-	counter_add(&worker->shared->stats.rx_stale, 1);
+	if (!echoes_receive(worker, header, packet->bytes)) {
+		counter_add(&worker->shared->stats.rx_stale, 1);
+	}
 	port_packet_free(packet);
 }
 
@@ -229,6 +238,10 @@ worker_take_messages(struct worker *worker)
 		struct lcore_message *message = CONTAINER_OF(letter, struct lcore_message, letter);
 
 		letter = letter->next;
+		if (message->type == LCORE_ECHO) {
+			echo_start(worker, CONTAINER_OF(message, struct echo, message));
+			continue;
+		}
 		if (message->type == LANE_START) {
 			start_lane(worker, message->lane);
 		} else if (message->lane->running != NULL) {

@@ -64,7 +64,7 @@ static bool
 poll_lanes(struct worker *worker)
 {
 	struct running_lane *running;
-	uint64_t deadline_ns = NEVER;
+	uint64_t deadline_ns = echoes_poll(worker);
 	bool worked = false;
 
 	LIST_FOREACH (running, &worker->lanes, all) {

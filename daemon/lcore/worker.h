@@ -4,9 +4,11 @@
 
 #include "flow/compat.h" /* first: it settles the names that DPDK also defines */
 
+#include "core/echo.h"
 #include "core/lcores.h"
 #include "flow/port.h"
 #include "proto/lane.h"
+#include "proto/wire.h"
 
 #include <rte_timer.h>
 #include <sys/queue.h>
@@ -35,6 +37,7 @@ struct worker {
 	struct lane_list buckets[LANE_BUCKETS]; /* by group id and lane */
 	struct running_lane
 		*switchml_threads[IPC_MAX_LANES]; /* of the newest group with a switch */
+	LIST_HEAD(, echo) echoes;
 	uint64_t now_ns;
 	uint64_t active_ns;	/* when there last was work */
 	struct rte_timer timer; /* the only one, set to the earliest of the lanes' deadlines */
@@ -48,6 +51,12 @@ int worker_run(void *argument);
 /* lanes.c */
 bool worker_take_messages(struct worker *worker);
 void worker_deliver(struct worker *worker, struct packet *packet);
+uint16_t worker_source_port(uint64_t group, uint32_t lane, uint32_t flow);
 
 /* Tells the control thread of any change in the lane's state. */
 void worker_report(struct running_lane *running);
+
+/* echo.c. Receiving says if the packet was an echo's; polling returns the next deadline. */
+void echo_start(struct worker *worker, struct echo *echo);
+bool echoes_receive(struct worker *worker, const struct wire_header *header, uint32_t bytes);
+uint64_t echoes_poll(struct worker *worker);

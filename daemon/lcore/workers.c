@@ -4,6 +4,7 @@
 #include "lcore/worker.h"
 
 #include <errno.h>
+#include <rte_cycles.h>
 #include <rte_launch.h>
 #include <stdlib.h>
 #include <string.h>
@@ -71,6 +72,7 @@ workers_start(const struct settings *settings, struct port *port, struct lcores 
 
 	memset(lcores, 0, sizeof(*lcores));
 	lcores->kernels = protocol_init();
+	lcores->tsc_hz = rte_get_tsc_hz();
 	status = rte_timer_subsystem_init();
 	if (status == 0 || status == -EALREADY) {
 		status = mailbox_open(&lcores->to_control);

@@ -5,6 +5,7 @@
 #include "control/formation.h"
 #include "control/group.h"
 #include "control/identity.h"
+#include "control/stats.h"
 #include "control/resolve.h"
 #include "tests/unit/random.h"
 
@@ -140,6 +141,43 @@ port_get_info(struct port *port, struct port_info *info)
 				   .buffers_to_lend = 400};
 }
 
+void
+port_get_stats(struct port *port, struct port_stats *stats)
+{
+	*stats = (struct port_stats){0};
+}
+
+void
+port_get_worker_stats(struct port *port, uint32_t worker, struct port_stats *stats)
+{
+	port_get_stats(port, stats);
+}
+
+/* A capture never starts, so the three after this one are never called. */
+int
+port_capture_start(struct port *port, uint32_t snap_bytes, struct error *error)
+{
+	return error_set(error, -EBUSY, "busy");
+}
+
+uint32_t
+port_capture_drain(struct port *port, uint32_t max_frames, port_frame_fn *take, void *context)
+{
+	abort();
+}
+
+uint64_t
+port_capture_dropped(struct port *port)
+{
+	abort();
+}
+
+void
+port_capture_stop(struct port *port)
+{
+	abort();
+}
+
 int
 port_neighbour_get(struct port *port, uint32_t ip, const uint8_t *mac, struct neighbour **neighbour,
 		   struct error *error)
@@ -254,7 +292,11 @@ world_turn(struct world *world)
 					CONTAINER_OF(letter, struct lcore_message, letter);
 
 				letter = letter->next;
-				obey(daemon, message);
+				if (message->type == LCORE_ECHO) {
+					mailbox_post(&daemon->lcores.to_control, &message->letter);
+				} else {
+					obey(daemon, message);
+				}
 			}
 		}
 	}
@@ -333,7 +375,8 @@ is_at_rest(const struct world *world)
 		const struct control *control = &world->daemons[i].control;
 
 		if (!LIST_EMPTY(&control->clients) || !LIST_EMPTY(&control->groups) ||
-		    !LIST_EMPTY(&control->formations) || !LIST_EMPTY(&control->held_enrolments)) {
+		    !LIST_EMPTY(&control->formations) || !LIST_EMPTY(&control->held_enrolments) ||
+		    !LIST_EMPTY(&control->pings)) {
 			return false;
 		}
 	}
@@ -376,6 +419,7 @@ world_close(struct world *world, bool cut_connections)
 		REQUIRE(daemon->control.buffers_lent == 0 &&
 			daemon->control.buffers_aggregating == 0);
 		REQUIRE(daemon->port.neighbours == 0 && daemon->lane_count == 0);
+		stats_free_history(&daemon->control);
 		peers_free(&daemon->control);
 		for (uint32_t lcore = 0; lcore < daemon->lcores.count; lcore++) {
 			close(daemon->lcores.lcore[lcore].epoll_fd);
