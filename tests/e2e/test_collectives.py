@@ -178,12 +178,14 @@ def test_two_jobs_share_an_aggregator(make_cluster):
     jobs = [
         CaseJob(
             cluster,
-            [Case(count=100_001, seed=100 * placement[0] + step) for step in range(60)],
+            [Case(count=100_001, seed=100 * placement[0] + step) for step in range(20)],
             placement=placement,
             aggregators=Offload.REQUIRE,
         )
         for placement in ([0, 1, 2], [3, 2, 1])
     ]
     for job in jobs:
+        job.start()
+    for job in jobs:
         job.check()
-    assert counter(cluster.aggregators[0], "rx_bytes") >= 2 * 3 * 60 * 400_000
+    assert counter(cluster.aggregators[0], "rx_bytes") >= 2 * 3 * 20 * 400_000

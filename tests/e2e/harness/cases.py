@@ -204,19 +204,26 @@ def assert_outputs(cases, outputs_by_rank, placement, bf16_wire=False):
 
 
 def _rank_main(rank, cases, in_flight, opts):
-    return run_cases(rank.client, rank.client.join(**opts), cases, in_flight)
+    group = rank.client.join(**opts)
+    rank.pause("joined")
+    return run_cases(rank.client, group, cases, in_flight)
 
 
 class CaseJob:
-    """Starts the cases on a cluster. opts are fields of struct sml_group_opts."""
+    """Joins a group, and runs the cases when told. opts are fields of struct sml_group_opts."""
 
     def __init__(self, cluster, cases, *, placement=None, in_flight=1, **opts):
         self._cases = cases
         self._placement = placement or cluster.placement
         self._bf16_wire = opts.get("wire") == Wire.BF16
         self._job = RankJob(cluster, _rank_main, cases, in_flight, opts, placement=placement)
+        self._job.wait_for("joined")
+
+    def start(self):
+        self._job.resume("joined")
 
     def check(self):
+        self.start()
         assert_outputs(self._cases, self._job.results(), self._placement, self._bf16_wire)
         self._job.job.close()
 
