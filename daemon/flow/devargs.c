@@ -76,6 +76,8 @@ complete_memif(struct builder *builder)
 	const char *socket = given_text(builder, "socket", MEMIF_DEFAULT_SOCKET);
 	const char *role = given_text(builder, "role", "client");
 	uint32_t slots = (uint32_t)(MEMIF_RING_BYTES / devargs->frame_bytes);
+	uint32_t slot_bytes;
+	uint32_t order;
 
 	if (strcmp(role, "server") != 0 && strcmp(role, "client") != 0)
 		return error_set(builder->error, -EINVAL,
@@ -90,9 +92,14 @@ complete_memif(struct builder *builder)
 	devargs->memif.is_file =
 		strcmp(default_text(builder, "socket-abstract", socket[0] == '/' ? "no" : "yes"),
 		       "no") == 0;
-	default_number(builder, "rsize", rte_log2_u32(slots * 2 / 3));
-	return check_slot(builder, "bsize", default_number(builder, "bsize", MEMIF_SLOT_BYTES),
-			  devargs->frame_bytes);
+	order = default_number(builder, "rsize", rte_log2_u32(slots * 2 / 3));
+	slot_bytes = default_number(builder, "bsize", MEMIF_SLOT_BYTES);
+	/* The driver adds up its rings' sizes in 32 bits. */
+	if (order > 16 || (uint64_t)slot_bytes * 2 * MEMIF_QUEUES << order > INT32_MAX)
+		return error_set(
+			builder->error, -EINVAL,
+			"the memif rings in port.device exceed 2 GiB; leave rsize and bsize out");
+	return check_slot(builder, "bsize", slot_bytes, devargs->frame_bytes);
 }
 
 static int

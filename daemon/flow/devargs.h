@@ -12,7 +12,7 @@
  * Both ends of a memif link must have the same number of queues, whatever their lcores: the driver
  * refuses a client with more, and a server with more reads rings that were never connected.
  */
-#define MEMIF_QUEUES 4
+#define MEMIF_QUEUES SETTINGS_MAX_LCORES
 
 enum device_kind {
 	DEVICE_NONE,

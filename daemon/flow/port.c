@@ -8,10 +8,6 @@
 #include "ipc/clock.h"
 
 #define RESET_RETRY_NS NS_PER_S
-/* memif copies a frame while it is still in the first-level cache. The others pay for each call. */
-#define MEMIF_FLUSH_COST (16 * KIB)
-#define NIC_FLUSH_COST (64 * KIB)
-#define SYSTEM_CALL_FLUSH_COST (128 * KIB)
 
 static void
 describe_station(struct port *port)
@@ -181,12 +177,6 @@ tune_data_path(struct port *port)
 	port->kernel_resolves =
 		port->neighbours.kernel_answers && port->steering.rung == STEERING_ISOLATED;
 	port->loss_threshold = (uint64_t)(port->settings->testing.loss_percent / 100 * 0x1p32);
-	if (port->devargs.kind == DEVICE_MEMIF)
-		port->flush_cost = MEMIF_FLUSH_COST;
-	else if (devargs_is_virtual(&port->devargs))
-		port->flush_cost = SYSTEM_CALL_FLUSH_COST;
-	else
-		port->flush_cost = NIC_FLUSH_COST;
 }
 
 static void

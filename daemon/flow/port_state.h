@@ -65,7 +65,6 @@ struct port {
 	bool software_checksum;
 	bool offloaded_checksum;
 	bool kernel_resolves;	 /* ARP never reaches us */
-	uint32_t flush_cost;	 /* a worker flushes by itself at this much */
 	uint64_t loss_threshold; /* of 2^32 */
 	_Atomic bool link_up;
 	struct capture *_Atomic capture; /* used only inside the gate */

@@ -4,8 +4,9 @@
 #include "flow/af_packet.h"
 #include "flow/port_state.h"
 
-/* Makes a burst of small frames flush too. */
-#define COST_PER_FRAME 1024
+/* A worker flushes by itself after this many bytes, or a burst of small frames. */
+#define FLUSH_COST (128 * KIB)
+#define COST_PER_FRAME (FLUSH_COST / PORT_BURST)
 
 struct packet *
 port_packet_alloc(struct port_worker *worker)
@@ -175,7 +176,7 @@ transmit_frame(struct port_worker *worker, struct rte_mbuf *frame)
 	}
 	backlog->frames[backlog->tail++ & backlog->mask] = frame;
 	backlog->unflushed_cost += MAX(frame->pkt_len, COST_PER_FRAME);
-	if (backlog->unflushed_cost >= worker->port->flush_cost)
+	if (backlog->unflushed_cost >= FLUSH_COST)
 		port_flush(worker);
 }
 

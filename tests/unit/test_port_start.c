@@ -69,6 +69,8 @@ given_arguments_are_kept_unless_they_cannot_work(void)
 		"net_memif0,role=server,socket=/tmp/m,rsize=5,socket-abstract=no,bsize=9664");
 	CU_ASSERT(devargs.memif.is_server && devargs.memif.is_file);
 	CU_ASSERT(fails_with(parse("net_memif0,bsize=2048", 9000), "leave bsize out"));
+	CU_ASSERT_EQUAL(parse("net_memif0", 576), 0);
+	CU_ASSERT(fails_with(parse("net_memif0,rsize=14", 1500), "2 GiB"));
 	CU_ASSERT(fails_with(parse("net_memif0,role=boss", 1500), "role=server"));
 	CU_ASSERT(fails_with(parse("net_af_packet0,iface=a,framesz=0", 1500), "leave framesz out"));
 	CU_ASSERT(fails_with(parse("net_af_packet0", 1500), "iface=NAME"));
