@@ -21,6 +21,7 @@ struct lane_setup {
 	uint32_t index;
 	uint32_t window;	  /* packets, from window_choose() */
 	uint32_t first_op;	  /* where the ranks' ops_posted starts; 0 outside of tests */
+	bool lends_input;	  /* sent packets may borrow their payload from a rank */
 	uint64_t path_timeout_ns; /* a link that is silent for this long is dead */
 };
 

@@ -9,6 +9,8 @@
 #define FORMAT_REDUCTION_SHIFT 3
 #define FORMAT_BF16_SHIFT 6
 #define FORMAT_FIELD_MASK 7
+/* The end of a row is copied, so that finishing never waits for an acknowledgement. */
+#define COPIED_TAIL_BLOCKS 24
 
 struct block {
 	const struct route *route;
@@ -17,6 +19,7 @@ struct block {
 	uint32_t inputs; /* entries of lane->inputs, and likewise outputs */
 	uint32_t outputs;
 	bool bypass_cache;
+	bool may_lend;
 };
 
 static const uint8_t g_zeros[GROUP_MAX_BLOCK_BYTES];
@@ -69,11 +72,17 @@ inputs_are_zero(const struct lane *lane, const struct block *block)
 	return true;
 }
 
+static bool
+is_own_contribution(const struct block *block)
+{
+	return block->inputs == 1 && !block->format.bf16_wire;
+}
+
 /* This host's contribution: a rank's own bytes where they will do, else combined into space. */
 static const void *
 contribution(const struct lane *lane, const struct block *block, void *space)
 {
-	if (block->inputs == 1 && !block->format.bf16_wire) {
+	if (is_own_contribution(block)) {
 		return lane->inputs[0];
 	}
 	reduce_ranks(&block->format, (const void *const *)lane->inputs, block->inputs, space,
@@ -124,6 +133,21 @@ append(struct lane *lane, const struct block *block, uint32_t node, enum stream_
 }
 
 static bool
+lend(struct lane *lane, const struct block *block)
+{
+	struct loan *loan = NULL;
+
+	if (block->may_lend && is_own_contribution(block) && !(block->record.flags & RECORD_ZERO)) {
+		loan = loans_add(&lane->loans, block->record.op, block->record.column);
+	}
+	if (loan != NULL) {
+		link_lend(&lane->links[block->route->owner], STREAM_UP, &block->record,
+			  lane->inputs[0], loan);
+	}
+	return loan != NULL;
+}
+
+static bool
 feed(struct lane *lane, struct block *block)
 {
 	uint8_t *payload;
@@ -132,7 +156,7 @@ feed(struct lane *lane, struct block *block)
 	if (!reserve(lane, block, block->route->owner, STREAM_UP)) {
 		return false;
 	}
-	payload = append(lane, block, block->route->owner, STREAM_UP);
+	payload = lend(lane, block) ? NULL : append(lane, block, block->route->owner, STREAM_UP);
 	if (payload != NULL) {
 		copy_unless_there(payload, contribution(lane, block, payload), block->record.bytes);
 	}
@@ -341,6 +365,9 @@ block_step(struct lane *lane, struct op *op, uint32_t column, enum role role,
 	if (inputs < 0 || outputs < 0) {
 		return false;
 	}
+	block.may_lend = lane->setup.lends_input &&
+			 row - place.start > (uint64_t)COPIED_TAIL_BLOCKS * lane->layout->lanes *
+						     op->block_span;
 	block.inputs = (uint32_t)inputs;
 	block.outputs = (uint32_t)outputs;
 	block.record.bytes = (uint16_t)(place.bytes >> call->bf16_wire);

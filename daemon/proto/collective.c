@@ -154,17 +154,30 @@ has_passed(const struct cursor *cursor, const struct op *op, uint32_t column)
 	return ops_ahead > 0 || (ops_ahead == 0 && cursor->column > column);
 }
 
+/* How far the input has been sent and is no longer needed for resends. */
+static struct cursor
+input_released(const struct lane *lane)
+{
+	const struct loan *loan = loans_oldest(&lane->loans);
+
+	return loan != NULL ? (struct cursor){loan->op, loan->column, 0} : lane->cursors[ROLE_FEED];
+}
+
 static bool
 must_wait_for_other_role(const struct lane *lane, const struct op *op, enum role role,
 			 uint32_t column)
 {
+	const struct ipc_descriptor *first = &op->postings[0].descriptor;
+	struct cursor fed = first->in.offset == first->out.offset ? input_released(lane)
+								  : lane->cursors[ROLE_FEED];
+
 	if (column == COLUMN_CONFIRM) {
 		return role == ROLE_FEED &&
 		       !has_passed(&lane->cursors[ROLE_SERVE], op, COLUMN_SIZES);
 	}
 	/* In place, the result overwrites input that the other hosts need too. */
 	return role == ROLE_SERVE && column >= COLUMN_DATA && op->pattern == PATTERN_EXCHANGE &&
-	       !has_passed(&lane->cursors[ROLE_FEED], op, column);
+	       !has_passed(&fed, op, column);
 }
 
 static uint32_t
@@ -280,7 +293,9 @@ publish(struct lane *lane)
 		position = switchml_lane_position(lane->switchml);
 	}
 	for (enum role role = 0; role < ROLE_COUNT; role++) {
-		uint64_t candidate = cursor_position(lane, &lane->cursors[role]);
+		struct cursor cursor =
+			role == ROLE_FEED ? input_released(lane) : lane->cursors[role];
+		uint64_t candidate = cursor_position(lane, &cursor);
 
 		position = ipc_position_reached(candidate, position) ? position : candidate;
 	}
@@ -319,6 +334,7 @@ collectives_poll(struct lane *lane)
 	if (lane->finished == lane->admitted) {
 		return false;
 	}
+	worked |= loans_settle(&lane->loans);
 	for (enum role role = 0; role < ROLE_COUNT; role++) {
 		worked |= run_role(lane, role);
 	}

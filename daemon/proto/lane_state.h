@@ -50,6 +50,7 @@ struct lane {
 	uint32_t finished;
 	uint32_t admitted;
 	struct cursor cursors[ROLE_COUNT];
+	struct loans loans;
 	uint64_t position;    /* as the ranks last saw it */
 	uint64_t progress_ns; /* when a collective last moved, or the wait for one began */
 	uint64_t last_finish_ns;

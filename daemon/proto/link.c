@@ -71,7 +71,9 @@ link_close(struct link *link)
 	for (; link->oldest != link->next_number; link->oldest++) {
 		struct sent_packet *sent = &link->sent[link->oldest & link->sent_mask];
 
-		link_free(link, sent->unacked ? sent->packet : NULL);
+		if (sent->unacked) {
+			link_release(link, sent);
+		}
 	}
 	for (enum stream_id stream = 0; stream < STREAM_COUNT; stream++) {
 		link_free(link, link->out[stream].open);

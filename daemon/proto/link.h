@@ -9,6 +9,7 @@
 #include "core/lane_setup.h"
 #include "proto/congestion.h"
 #include "proto/io.h"
+#include "proto/loans.h"
 #include "proto/wire.h"
 
 struct out_stream {
@@ -26,6 +27,7 @@ struct in_stream {
 
 struct sent_packet {
 	struct packet *packet; /* NULL for a ping */
+	struct loan *loan;     /* if the packet borrows its payload */
 	uint64_t sent_ns;
 	bool unacked;
 	bool repeated; /* so its round trip is ambiguous */
@@ -95,6 +97,11 @@ bool link_reserve(struct link *link, enum stream_id stream, uint32_t payload_byt
 
 /* Returns where the payload goes. It stays valid until the next reserve or flush on this link. */
 uint8_t *link_append(struct link *link, enum stream_id stream, const struct wire_record *record);
+
+/* In place of link_append(): sends the record now, and reads the payload until it returns the loan.
+ */
+void link_lend(struct link *link, enum stream_id stream, const struct wire_record *record,
+	       const uint8_t *payload, struct loan *loan);
 
 /* Reserves, appends and copies. Returns false if there is no room. */
 bool link_put(struct link *link, enum stream_id stream, const struct wire_record *record,

@@ -28,6 +28,16 @@ link_free(struct link *link, struct packet *packet)
 	}
 }
 
+static inline void
+link_release(struct link *link, struct sent_packet *sent)
+{
+	if (sent->loan != NULL) {
+		sent->loan->returned = true;
+	}
+	link_free(link, sent->packet);
+	sent->unacked = false;
+}
+
 /* link_send.c */
 void link_send_empty(struct link *link, enum packet_kind kind, uint32_t number, uint32_t bytes);
 void link_take_feedback(struct link *link, const struct wire_header *header);

@@ -88,8 +88,8 @@ track(struct link *link, struct packet *packet)
 	for (enum stream_id stream = 0; stream < STREAM_COUNT; stream++) {
 		link->in[stream].announced = link->in[stream].head;
 	}
-	*sent_at(link, link->next_number) =
-		(struct sent_packet){packet, link->set->now_ns, true, false};
+	*sent_at(link, link->next_number) = (struct sent_packet){
+		.packet = packet, .sent_ns = link->set->now_ns, .unacked = true};
 	link->in_flight++;
 	return link->next_number++;
 }
@@ -168,6 +168,20 @@ link_append(struct link *link, enum stream_id stream, const struct wire_record *
 	return start + sizeof(*record);
 }
 
+void
+link_lend(struct link *link, enum stream_id stream, const struct wire_record *record,
+	  const uint8_t *payload, struct loan *loan)
+{
+	struct packet *packet = link->out[stream].open;
+
+	memcpy(packet->data + packet->bytes, record, sizeof(*record));
+	packet->bytes += record_length(record);
+	packet->borrowed = payload;
+	packet->borrowed_bytes = record->bytes;
+	close_packet(link, stream);
+	sent_at(link, link->next_number - 1)->loan = loan;
+}
+
 bool
 link_put(struct link *link, enum stream_id stream, const struct wire_record *record,
 	 const void *payload)
@@ -205,8 +219,7 @@ take_ack(struct link *link, uint32_t number, bool is_largest)
 		congestion_sample_rtt(&link->congestion, link->set->now_ns - sent->sent_ns);
 	}
 	congestion_on_ack(&link->congestion, number);
-	link_free(link, sent->packet);
-	sent->unacked = false;
+	link_release(link, sent);
 }
 
 static void
@@ -280,21 +293,22 @@ static bool
 resend_oldest(struct link *link)
 {
 	struct sent_packet *sent = sent_at(link, link->oldest);
-	struct packet *lost = sent->packet;
-	struct packet *copy = lost == NULL ? NULL : link_alloc(link);
+	struct packet *copy = NULL;
 
-	if (lost != NULL && copy == NULL) {
-		return false;
+	if (sent->packet != NULL) {
+		copy = link_alloc(link);
+		if (copy == NULL) {
+			return false;
+		}
+		copy->bytes = sent->packet->bytes;
+		packet_gather(copy->data, sent->packet);
 	}
-	sent->unacked = false;
+	link_release(link, sent);
 	forget_acked(link);
-	if (lost == NULL) {
+	if (copy == NULL) {
 		send_ping(link, track(link, NULL)); /* it may have carried credit */
 		return true;
 	}
-	copy->bytes = lost->bytes;
-	memcpy(copy->data, lost->data, lost->bytes);
-	link_free(link, lost);
 	counter_add(&link->stats->retransmits, 1);
 	send_data(link, copy, ((const struct wire_header *)copy->data)->kind);
 	return true;
