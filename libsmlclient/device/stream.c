@@ -247,12 +247,17 @@ stream_has_ended(const struct sml_request *request)
 bool
 stream_fill(struct sml_request *request)
 {
+	struct staging *staging = &request->staging;
 	int32_t loaded = (int32_t)(request->channel->counters->loaded - request->first_step);
-	uint32_t before = request->staging.filled;
+	uint32_t before = staging->filled;
 
-	request->staging.filled =
+	/* A receive with nothing to load can take in its first window ahead of the stream. */
+	if (request->call.collective == COLLECTIVE_RECV && request->received == NULL) {
+		loaded = MAX(loaded, (int32_t)(staging->window / staging->step));
+	}
+	staging->filled =
 		marks_in_steps(request, MIN((uint32_t)MAX(loaded, 0), count_steps(request)));
-	return request->staging.filled > before;
+	return staging->filled > before;
 }
 
 bool

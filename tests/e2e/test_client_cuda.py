@@ -239,6 +239,23 @@ def test_both_ranks_send_first_and_a_short_message_spares_the_rest(cluster, coun
     run_pair(cluster, exchange_on_one_stream, count, room)
 
 
+def receive_out_of_order(rank):
+    gpu, group = Gpu(), rank.group
+    stream, data = gpu.create_stream(), gpu.upload(np.arange(3, dtype=np.int32) * (1 - rank.index))
+    fields = {"count": 1, "dtype": Dtype.I32, "root": 1 - rank.index, "stream": stream}
+    if rank.index == 0:
+        for tag in (2, 1):
+            group.run("post", describe("send", data + 4 * tag, tag=tag, **fields))
+    else:
+        calls = [describe("recv", None, data + 4 * tag, tag=tag, **fields) for tag in (1, 2)]
+        assert all(request.wait() for request in [group.start("post", one) for one in calls])
+    return list(gpu.download(data, 3, np.int32))
+
+
+def test_a_message_arrives_before_the_stream_reaches_its_receive(cluster):
+    assert run_pair(cluster, receive_out_of_order) == [[0, 1, 2]] * 2
+
+
 def sum_until_failure(rank):
     gpu, group = Gpu(), rank.group
     stream, data = gpu.create_stream(), gpu.upload(np.ones(BEYOND_WINDOW, np.int32))
