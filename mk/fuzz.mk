@@ -42,8 +42,8 @@ $(ALL_FUZZERS:%=$(BUILD)/fuzz_%): $(BUILD)/fuzz_%: $(BUILD)/obj/tests/fuzz/fuzz_
 		$(BUILD)/obj/libfuzzed.a
 	$(link)
 
-CONTROL_FUZZERS := $(BUILD)/fuzz_client_messages $(BUILD)/fuzz_peer_messages
-$(CONTROL_FUZZERS): $(call objects,tests/fuzz/world.c tests/fuzz/jobs.c)
+CONTROL_FUZZERS := $(addprefix $(BUILD)/fuzz_,client_messages peer_messages stats_requests)
+$(CONTROL_FUZZERS): $(call objects,tests/fuzz/world.c tests/fuzz/port_double.c tests/fuzz/jobs.c)
 $(CONTROL_FUZZERS): LDFLAGS += -Wl,--wrap=clock_gettime,--wrap=randombytes_buf \
-	-Wl,--wrap=bufferevent_socket_connect
+	-Wl,--wrap=bufferevent_socket_connect,--wrap=listener_open_unix,--wrap=listener_close
 $(BUILD)/fuzz_peer_messages: LDFLAGS += -Wl,--wrap=json_loadb

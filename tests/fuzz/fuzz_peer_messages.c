@@ -170,7 +170,7 @@ LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
 	g_tap.input = &input;
 	g_tap.seen = json_array();
 	g_tap.countdown = 0;
-	jobs_run(&input, &(struct mischief){.step = make_mischief});
+	jobs_run(&input, &(struct mischief){.step = make_mischief, .peers_lie = true});
 	json_decref(g_tap.seen);
 	g_tap.input = NULL;
 	return 0;

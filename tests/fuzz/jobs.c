@@ -170,6 +170,5 @@ jobs_run(struct input *input, const struct mischief *mischief)
 	for (uint32_t client = 0; client < CLIENTS; client++) {
 		disconnect(&jobs, client);
 	}
-	/* A lying peer can keep a group alive for as long as it stays connected. */
-	world_close(jobs.world, mischief->step != NULL);
+	world_close(jobs.world, mischief->peers_lie);
 }

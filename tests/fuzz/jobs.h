@@ -9,6 +9,7 @@ struct mischief {
 	/* May change a request, and returns its length. NULL for none, like the next. */
 	size_t (*request)(struct input *input, struct ipc_request *request);
 	void (*step)(struct input *input, struct world *world);
+	bool peers_lie; /* so a group may live for as long as they stay connected */
 };
 
 void jobs_run(struct input *input, const struct mischief *mischief);

@@ -5,8 +5,9 @@
 #include "control/formation.h"
 #include "control/group.h"
 #include "control/identity.h"
-#include "control/stats.h"
+#include "control/listener.h"
 #include "control/resolve.h"
+#include "control/stats.h"
 #include "tests/unit/random.h"
 
 #include <errno.h>
@@ -24,6 +25,9 @@ int __real_clock_gettime(clockid_t clock, struct timespec *time);
 void __wrap_randombytes_buf(void *out, size_t bytes);
 int __wrap_bufferevent_socket_connect(struct bufferevent *socket, const struct sockaddr *to,
 				      int length);
+struct listener *__wrap_listener_open_unix(struct control *control, const char *suffix, int type,
+					   listener_accept_fn *accept, struct error *error);
+void __wrap_listener_close(struct listener *listener);
 
 struct resolution {
 	struct event *event;
@@ -33,13 +37,7 @@ struct resolution {
 };
 
 static struct world g_world;
-
-/* Keeps the daemon's main loop, and the rest of the port, out of the link. */
-void *
-control_alloc(size_t count, size_t bytes)
-{
-	return calloc(MAX(count, 1), bytes);
-}
+static listener_accept_fn *g_accept_asker;
 
 int
 __wrap_clock_gettime(clockid_t clock, struct timespec *time)
@@ -110,97 +108,46 @@ __wrap_bufferevent_socket_connect(struct bufferevent *socket, const struct socka
 	return close(unconnected);
 }
 
-int
-world_connect_peer(struct daemon *daemon)
+struct listener *
+__wrap_listener_open_unix(struct control *control, const char *suffix, int type,
+			  listener_accept_fn *accept, struct error *error)
+{
+	g_accept_asker = accept;
+	return (struct listener *)control;
+}
+
+void
+__wrap_listener_close(struct listener *listener)
+{
+}
+
+static int
+connect_to(struct daemon *daemon, int type, listener_accept_fn *accept)
 {
 	struct sockaddr_in from = {.sin_family = AF_INET};
 	int ends[2];
 
-	REQUIRE(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) == 0);
-	peer_accept(&daemon->control, ends[0], (struct sockaddr *)&from);
+	REQUIRE(socketpair(AF_UNIX, type | SOCK_NONBLOCK, 0, ends) == 0);
+	accept(&daemon->control, ends[0], (struct sockaddr *)&from);
 	return ends[1];
+}
+
+int
+world_connect_peer(struct daemon *daemon)
+{
+	return connect_to(daemon, SOCK_STREAM, peer_accept);
 }
 
 int
 world_connect_client(struct daemon *daemon)
 {
-	int ends[2];
-
-	REQUIRE(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, ends) == 0);
-	client_accept(&daemon->control, ends[0], NULL);
-	return ends[1];
-}
-
-void
-port_get_info(struct port *port, struct port_info *info)
-{
-	*info = (struct port_info){.ip = port->ip,
-				   .mtu = 1500,
-				   .link_up = true,
-				   .buffer_bytes = 2048,
-				   .buffers_to_lend = 400};
-}
-
-void
-port_get_stats(struct port *port, struct port_stats *stats)
-{
-	*stats = (struct port_stats){0};
-}
-
-void
-port_get_worker_stats(struct port *port, uint32_t worker, struct port_stats *stats)
-{
-	port_get_stats(port, stats);
-}
-
-/* A capture never starts, so the three after this one are never called. */
-int
-port_capture_start(struct port *port, uint32_t snap_bytes, struct error *error)
-{
-	return error_set(error, -EBUSY, "busy");
-}
-
-uint32_t
-port_capture_drain(struct port *port, uint32_t max_frames, port_frame_fn *take, void *context)
-{
-	abort();
-}
-
-uint64_t
-port_capture_dropped(struct port *port)
-{
-	abort();
-}
-
-void
-port_capture_stop(struct port *port)
-{
-	abort();
+	return connect_to(daemon, SOCK_SEQPACKET, client_accept);
 }
 
 int
-port_neighbour_get(struct port *port, uint32_t ip, const uint8_t *mac, struct neighbour **neighbour,
-		   struct error *error)
+world_connect_asker(struct daemon *daemon)
 {
-	if (ip >> 24 != port->ip >> 24) {
-		return error_set(error, -ENETUNREACH, "No route.");
-	}
-	port->neighbours++;
-	*neighbour = (struct neighbour *)port;
-	return 0;
-}
-
-void
-port_neighbour_put(struct port *port, struct neighbour *neighbour)
-{
-	REQUIRE(neighbour == (struct neighbour *)port && port->neighbours-- > 0);
-}
-
-int
-port_neighbour_check(struct port *port, const struct neighbour *neighbour, struct error *error)
-{
-	REQUIRE(neighbour == (struct neighbour *)port);
-	return 0;
+	return connect_to(daemon, SOCK_STREAM, g_accept_asker);
 }
 
 static void
@@ -292,11 +239,7 @@ world_turn(struct world *world)
 					CONTAINER_OF(letter, struct lcore_message, letter);
 
 				letter = letter->next;
-				if (message->type == LCORE_ECHO) {
-					mailbox_post(&daemon->lcores.to_control, &message->letter);
-				} else {
-					obey(daemon, message);
-				}
+				obey(daemon, message);
 			}
 		}
 	}
@@ -341,6 +284,7 @@ open_daemon(struct daemon *daemon, uint32_t index, bool with_key)
 	settings->aggregator.use[0] = "127.0.0.4:7730";
 	settings->aggregator.use_count = 1;
 	daemon->port.ip = 0x0a000001 + index;
+	daemon->lcores.kernels = "none";
 	daemon->lcores.count = index == 1 ? 2 : 1;
 	daemon->lcores.to_control.event_fd = -1;
 	for (uint32_t lcore = 0; lcore < daemon->lcores.count; lcore++) {
@@ -353,6 +297,7 @@ open_daemon(struct daemon *daemon, uint32_t index, bool with_key)
 					   .base = g_world.base,
 					   .key = with_key ? &key : NULL};
 	identity_init(&daemon->control);
+	REQUIRE(stats_open(&daemon->control, &(struct error){0}) == 0);
 }
 
 struct world *
@@ -360,7 +305,7 @@ world_open(bool with_key)
 {
 	REQUIRE(sodium_init() >= 0);
 	signal(SIGPIPE, SIG_IGN);
-	log_set_level(getenv("FUZZ_LOG") != NULL ? LEVEL_DEBUG : LEVEL_ERROR);
+	log_set_level(LEVEL_ERROR);
 	g_world = (struct world){event_base_new(), .now_ns = NS_PER_S};
 	for (uint32_t i = 0; i < WORLD_DAEMONS; i++) {
 		open_daemon(&g_world.daemons[i], i, with_key);
@@ -375,8 +320,7 @@ is_at_rest(const struct world *world)
 		const struct control *control = &world->daemons[i].control;
 
 		if (!LIST_EMPTY(&control->clients) || !LIST_EMPTY(&control->groups) ||
-		    !LIST_EMPTY(&control->formations) || !LIST_EMPTY(&control->held_enrolments) ||
-		    !LIST_EMPTY(&control->pings)) {
+		    !LIST_EMPTY(&control->formations) || !LIST_EMPTY(&control->held_enrolments)) {
 			return false;
 		}
 	}
@@ -419,7 +363,7 @@ world_close(struct world *world, bool cut_connections)
 		REQUIRE(daemon->control.buffers_lent == 0 &&
 			daemon->control.buffers_aggregating == 0);
 		REQUIRE(daemon->port.neighbours == 0 && daemon->lane_count == 0);
-		stats_free_history(&daemon->control);
+		stats_close(&daemon->control);
 		peers_free(&daemon->control);
 		for (uint32_t lcore = 0; lcore < daemon->lcores.count; lcore++) {
 			close(daemon->lcores.lcore[lcore].epoll_fd);

@@ -13,6 +13,7 @@
 struct port {
 	uint32_t ip;
 	uint32_t neighbours;
+	bool capturing;
 };
 
 struct daemon {
@@ -46,6 +47,7 @@ void world_tick(struct world *world);
 /* Return the far end of a new connection. */
 int world_connect_client(struct daemon *daemon);
 int world_connect_peer(struct daemon *daemon);
+int world_connect_asker(struct daemon *daemon); /* to the stats socket */
 
 void world_cut(struct peer *peer);
 void world_report_fault(struct daemon *daemon, struct input *input);
