@@ -98,6 +98,7 @@ prepare_node(struct node *node)
 			.index = lane,
 			.window = scenario->window[node->layout->self],
 			.first_op = scenario->first_op,
+			.lends_input = (node->layout->id >> 32) % 2 == 0,
 			.path_timeout_ns = PATH_TIMEOUT_NS,
 		};
 	}

@@ -149,6 +149,7 @@ send_packet(void *context, uint32_t to, uint32_t flow, struct packet *packet, bo
 	struct sim *sim = from->sim;
 	uint64_t delay_ns;
 
+	packet_gather(packet->data, packet);
 	check_packet(worker, to, packet);
 	sim->totals->packets++;
 	from->sending_until_ns =
