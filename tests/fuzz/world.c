@@ -221,7 +221,6 @@ obey(struct daemon *daemon, struct lcore_message *message)
 		REQUIRE(message->subject <
 			(message->type == LANE_DEPARTED ? layout->size : layout->nodes));
 	}
-	mailbox_post(&daemon->lcores.to_control, &message->letter);
 }
 
 void
@@ -239,7 +238,10 @@ world_turn(struct world *world)
 					CONTAINER_OF(letter, struct lcore_message, letter);
 
 				letter = letter->next;
-				obey(daemon, message);
+				if (message->type != LCORE_ECHO) {
+					obey(daemon, message);
+				}
+				mailbox_post(&daemon->lcores.to_control, &message->letter);
 			}
 		}
 	}
@@ -264,6 +266,8 @@ world_tick(struct world *world)
 		members_tick(control);
 		rendezvous_tick(control);
 		groups_tick(control);
+		surveys_tick(control);
+		pings_tick(control);
 	}
 	world_turn(world);
 	world_turn(world);
@@ -320,7 +324,8 @@ is_at_rest(const struct world *world)
 		const struct control *control = &world->daemons[i].control;
 
 		if (!LIST_EMPTY(&control->clients) || !LIST_EMPTY(&control->groups) ||
-		    !LIST_EMPTY(&control->formations) || !LIST_EMPTY(&control->held_enrolments)) {
+		    !LIST_EMPTY(&control->pings) || !LIST_EMPTY(&control->formations) ||
+		    !LIST_EMPTY(&control->held_enrolments)) {
 			return false;
 		}
 	}
@@ -364,6 +369,7 @@ world_close(struct world *world, bool cut_connections)
 			daemon->control.buffers_aggregating == 0);
 		REQUIRE(daemon->port.neighbours == 0 && daemon->lane_count == 0);
 		stats_close(&daemon->control);
+		stats_free_history(&daemon->control);
 		peers_free(&daemon->control);
 		for (uint32_t lcore = 0; lcore < daemon->lcores.count; lcore++) {
 			close(daemon->lcores.lcore[lcore].epoll_fd);
