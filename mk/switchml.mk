@@ -13,3 +13,6 @@ $(BUILD)/bin/sml-switch: $(call objects,tools/switchml/main.c) $(SWITCH_PARTS) \
 
 $(addprefix $(BUILD)/tests/test_switchml_,captures session worker): $(SWITCH_PARTS) \
 	$(call objects,tests/switchml/rig.c)
+
+# nghttp makes the controller calls of a recorded stock worker.
+TEST_PACKAGES += nghttp2-client
