@@ -22,6 +22,7 @@
 
 #define RESEND_MIN_NS (4 * NS_PER_MS)
 #define RESEND_MAX_NS (500 * NS_PER_MS)
+#define SILENCE_PER_RESEND_NS (500 * NS_PER_US)
 
 enum slot_state { SLOT_IDLE, SLOT_QUEUED, SLOT_BUILT, SLOT_SENT };
 
@@ -253,24 +254,37 @@ transmit(struct switchml_worker *worker, struct slot_queue *queue, struct slot *
 	return true;
 }
 
+static bool
+resend_oldest(struct switchml_worker *worker, uint64_t now_ns)
+{
+	if (!transmit(worker, &worker->unanswered, TAILQ_FIRST(&worker->unanswered), now_ns))
+		return false;
+	counter_add(&worker->stats->retransmits, 1);
+	return true;
+}
+
+static bool
+oldest_is_overtaken(const struct switchml_worker *worker)
+{
+	return TAILQ_FIRST(&worker->unanswered)->sent_ns < worker->overtaken_ns;
+}
+
 static void
 resend_overdue(struct switchml_worker *worker, uint64_t now_ns)
 {
-	bool sent = false;
+	/* A short silence may be just a queue, which a whole window of resends would lengthen. */
+	uint64_t budget = worker->silence_ns / SILENCE_PER_RESEND_NS;
 
-	while (switchml_worker_deadline(worker) <= now_ns) {
-		struct slot *slot = TAILQ_FIRST(&worker->unanswered);
-
-		if (!transmit(worker, &worker->unanswered, slot, now_ns))
-			break;
-		counter_add(&worker->stats->retransmits, 1);
-		sent = true;
-	}
-	if (sent &&
-	    now_ns - MAX(worker->waiting_since_ns, worker->backed_off_ns) >= worker->silence_ns) {
-		worker->silence_ns = MIN(2 * worker->silence_ns, RESEND_MAX_NS);
-		worker->backed_off_ns = now_ns;
-	}
+	while (switchml_worker_deadline(worker) <= now_ns && oldest_is_overtaken(worker))
+		if (!resend_oldest(worker, now_ns))
+			return;
+	if (switchml_worker_deadline(worker) > now_ns)
+		return;
+	for (; budget > 0 && TAILQ_FIRST(&worker->unanswered)->sent_ns < now_ns; budget--)
+		if (!resend_oldest(worker, now_ns))
+			return;
+	worker->silence_ns = MIN(2 * worker->silence_ns, RESEND_MAX_NS);
+	worker->backed_off_ns = now_ns;
 }
 
 void
@@ -397,9 +411,9 @@ switchml_worker_deadline(const struct switchml_worker *worker)
 
 	if (oldest == NULL)
 		return NEVER;
-	if (oldest->sent_ns < worker->overtaken_ns)
+	if (oldest_is_overtaken(worker))
 		return oldest->sent_ns + RESEND_MIN_NS;
-	return MAX(oldest->sent_ns, worker->waiting_since_ns) + worker->silence_ns;
+	return MAX(worker->backed_off_ns, worker->waiting_since_ns) + worker->silence_ns;
 }
 
 bool

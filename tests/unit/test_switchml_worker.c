@@ -360,6 +360,22 @@ test_resends_back_off_while_the_switch_is_silent(void)
 }
 
 static void
+test_short_silences_do_not_flood_a_slow_switch(void)
+{
+	open_sim(1, 1, 64, 64);
+	start_job(64 * 64, SWITCHML_INT32);
+	poll_all();
+	for (size_t i = 0; i < 64; i++) {
+		sim.now_ns += i % 16 == 0 ? 5 * NS_PER_MS : 0;
+		poll_all();
+		CU_ASSERT_FALSE(deliver(&sim.replies[i]));
+	}
+	CU_ASSERT(switchml_worker_finished(sim.threads[0][0].worker));
+	CU_ASSERT(sim.threads[0][0].stats.retransmits <= 32);
+	close_sim();
+}
+
+static void
 test_shapes_that_a_switch_cannot_serve_are_refused(void)
 {
 	static const struct switchml_shape fit[] = {{32, 1, 4096, 64}, {16, 16, 256, 256}};
@@ -383,4 +399,5 @@ RUN_TESTS(TEST(test_300_mixed_jobs_stay_within_the_bound_with_and_without_loss),
 	  TEST(test_probe_needs_all_workers_once_and_is_then_answered_to_each_alone),
 	  TEST(test_probe_notices_a_worker_with_other_settings),
 	  TEST(test_resends_back_off_while_the_switch_is_silent),
+	  TEST(test_short_silences_do_not_flood_a_slow_switch),
 	  TEST(test_shapes_that_a_switch_cannot_serve_are_refused))
