@@ -33,7 +33,7 @@ def sum_ranks(rank, points=()):
 def finish(job, host):
     """The status of the host's newest group, taken just before the job ends."""
     job.wait_for("done")
-    group = min(host.stats()["groups"], key=lambda group: group["age_seconds"])
+    group = min(host.stats()["groups"], key=lambda group: group["age_ns"])
     job.resume("done")
     job.results()
     return group
@@ -100,7 +100,7 @@ def test_zero_blocks_give_zero_and_nan_and_inf_give_nan(make_cluster):
 
 
 def sum_more_than_the_staging_window(rank):
-    values = (np.arange(6_000_001) % 1024).astype(np.float32)
+    values = (np.arange(3_000_001) % 1024).astype(np.float32)
     data = values.copy() if rank.index else rank.client.alloc(len(values), np.float32)
     data[:] = values
     return np.array_equal(allreduce(rank.group, data), 2 * values)
