@@ -369,7 +369,6 @@ world_close(struct world *world, bool cut_connections)
 			daemon->control.buffers_aggregating == 0);
 		REQUIRE(daemon->port.neighbours == 0 && daemon->lane_count == 0);
 		stats_close(&daemon->control);
-		stats_free_history(&daemon->control);
 		peers_free(&daemon->control);
 		for (uint32_t lcore = 0; lcore < daemon->lcores.count; lcore++) {
 			close(daemon->lcores.lcore[lcore].epoll_fd);
