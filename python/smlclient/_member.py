@@ -13,7 +13,7 @@ from ctypes import c_void_p
 
 from ._connection import Connection
 from ._library import Call, Error, check, last_error, library
-from ._request import Request
+from ._request import SLICE_MS, Request
 from ._watcher import Watcher
 
 # How long unfinished operations may delay the interpreter's exit.
@@ -26,8 +26,10 @@ class Member:
     def __init__(self, connection: Connection, handle: c_void_p, *requests: Request) -> None:
         self._connection: Connection | None = connection
         self._handle: c_void_p | None = handle
+        self._library = library()
         self._ended = "The group is closed."
         self._requests = collections.deque(requests)
+        self._running: list[c_void_p] = []  # the requests of threads that are in run()
         self._watcher: Watcher | None = None
         self._failure_known = False
         # The handle is freed under both locks. abort() has its own to get past a blocked call.
@@ -49,7 +51,7 @@ class Member:
     def query(self, name: str) -> int:
         """Calls sml_group_NAME(), which must not block."""
         with self._abort_lock:
-            return check(getattr(library(), f"sml_group_{name}")(self._live_handle()))
+            return check(getattr(self._library, f"sml_group_{name}")(self._live_handle()))
 
     def post(
         self, call: Call, keep: object = None, finish: Callable[[], object] | None = None
@@ -60,14 +62,38 @@ class Member:
             handle = self._live_handle()
             self.reap()
             try:
-                status = library().sml_post(handle, call, request._handle)
+                status = self._library.sml_post(handle, call, request._handle)
             finally:
                 if request._handle:
                     self._requests.append(request)
         if status < 0:
-            self._failure_known |= -status not in (errno.EINVAL, errno.ENOMEM)
-            raise last_error(status)
+            raise self._refusal(status)
         return request
+
+    def run(self, call: Call) -> None:
+        """post() and complete() in the fewest steps, for calls so small that they matter."""
+        handle = c_void_p()
+        try:
+            with self._lock:
+                self._running.append(handle)
+                status = self._library.sml_post(self._live_handle(), call, handle)
+            while handle and (status := self._library.sml_wait(handle, SLICE_MS)) == -errno.EAGAIN:
+                pass
+        except BaseException as interruption:
+            self._abort_after(interruption)
+            raise
+        finally:
+            if handle in self._running:
+                self._running.remove(handle)
+        if status < 0:
+            raise self._refusal(status)
+
+    def _refusal(self, status: int) -> Error:
+        self._failure_known |= -status not in (errno.EINVAL, errno.ENOMEM)
+        return last_error(status)
+
+    def _abort_after(self, interruption: BaseException) -> None:
+        self.abort(f"{type(interruption).__name__} interrupted a call")
 
     def complete(self, request: Request) -> None:
         """Waits on behalf of a blocking call, which cannot return while sml has its buffers."""
@@ -76,7 +102,7 @@ class Member:
         except Error:
             raise
         except BaseException as interruption:
-            self.abort(f"{type(interruption).__name__} interrupted a call")
+            self._abort_after(interruption)
             raise
 
     def reap(self, every: bool = False) -> None:
@@ -116,7 +142,7 @@ class Member:
         try:
             thread.join()
         except BaseException as interruption:
-            self.abort(f"{type(interruption).__name__} interrupted a call")
+            self._abort_after(interruption)
             raise
         if isinstance(outcome[0], Exception):
             raise outcome[0]
@@ -127,7 +153,7 @@ class Member:
         with self._abort_lock:
             if self._handle is not None:
                 self._failure_known = True
-                library().sml_group_abort(self._handle, encoded)
+                self._library.sml_group_abort(self._handle, encoded)
 
     def close(self, grace: float | None = None, reason: str = "it was closed") -> Error | None:
         """Leaves. Operations still unfinished after grace seconds abort the group.
@@ -142,6 +168,11 @@ class Member:
         try:
             if self._handle is None:
                 return None
+            while self._running:
+                if deadline is not None and time.monotonic() > deadline:
+                    self.abort(f"{reason} during a call")
+                    break
+                time.sleep(0.001)
             for request in self._requests:
                 left = None if deadline is None else deadline - time.monotonic()
                 if not request._settle(left):
@@ -156,7 +187,7 @@ class Member:
             self._lock.release()
         if self._watcher is not None:
             self._watcher.stop()
-        library().sml_group_leave(handle)
+        self._library.sml_group_leave(handle)
         self._connection = None
         _open.discard(self)
         return failed[0]._error if failed and not self._failure_known else None

@@ -11,7 +11,7 @@ from ctypes import c_size_t, c_void_p
 from ._library import Error, last_error, library
 
 # Python runs signal handlers only between calls into C, so long waits are cut into slices.
-_SLICE_MS = 100
+SLICE_MS = 100
 
 
 class Request:
@@ -53,11 +53,11 @@ class Request:
     def _settle(self, timeout: float | None = None) -> bool:
         """wait() without raising."""
         if timeout is None:
-            while not self._poll(_SLICE_MS):
+            while not self._poll(SLICE_MS):
                 pass
             return True
         deadline = time.monotonic() + timeout
-        while not self._poll(math.ceil(min(max(timeout * 1000, 0), _SLICE_MS))):
+        while not self._poll(math.ceil(min(max(timeout * 1000, 0), SLICE_MS))):
             timeout = deadline - time.monotonic()
             if timeout <= 0:
                 return False

@@ -15,10 +15,30 @@ import torch
 from torch import Tensor
 
 from .. import _library as sml
+from .._member import Member
 from ._tensors import Coding, is_direct, moved, pack, plain, reduced, unpack
 from ._work import Work
 
 Side = Sequence[Tensor]
+
+
+_codings: dict[tuple[torch.dtype, int], Coding] = {}  # by type and the operation's hash
+
+
+def allreduce_at_once(member: Member, tensor: Tensor, reduce_op: Any) -> bool:
+    """A blocking call's short cut, which makes no Work. False if the tensor needs allreduce()."""
+    key = tensor.dtype, hash(reduce_op)
+    coding = _codings.get(key) or _codings.setdefault(key, reduced(tensor.dtype, reduce_op.op))
+    holder, dtype, scale, op, wire, premultiplies = coding
+    if type(tensor) is not Tensor or not tensor.is_cpu or tensor.layout is not torch.strided:
+        return False
+    if premultiplies or not is_direct(tensor, holder):
+        return False
+    address, count = tensor.data_ptr(), tensor.numel() * scale
+    call = sml.Call(0, sml.ALLREDUCE, dtype, op, wire, 0, 0, address, address, count)
+    call.device = sml.DEVICE_CPU
+    member.run(call)
+    return True
 
 
 def allreduce(work: Work, tensors: Side, reduce_op: Any) -> None:

@@ -39,6 +39,7 @@ class ProcessGroupSml(dist.ProcessGroup):
         self._coalesced: list[Work] | None = None
         self._used_cuda = False
         self._member = _rendezvous.join(store, rank, size, timeout, f"torch {name}")
+        self._finished = Work(self._member, rank, size, [])
 
         # PyTorch keeps a group's name and devices in an attached backend. This one runs nothing.
         placeholder = _placeholder_backend(rank, size)
@@ -76,6 +77,12 @@ class ProcessGroupSml(dist.ProcessGroup):
 
     def allreduce(self, tensors: Tensors | Tensor, opts: Any = None, *, op: Any = None) -> Work:
         tensor = _only(tensors)
+        if type(opts) is c10d.AllreduceOptions and not opts.asyncOp:
+            try:
+                if _collectives.allreduce_at_once(self._member, tensor, opts.reduceOp):
+                    return self._finished
+            except sml.Error as error:
+                raise backend_error(error) from None
         if _buckets.called_by_reducer() and tensor.is_cpu and not tensor.is_sparse:
             with backend_errors():
                 _buckets.adopt(tensor, self._member.connection)
