@@ -1,9 +1,10 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* Lines on the stats socket, whole or damaged, while jobs come and go. Every answer must be JSON.
  */
-#include "control/stats.h"
+#include "control/group.h"
 #include "jobs.h"
 
+#include <inttypes.h>
 #include <unistd.h>
 
 #define ASKERS WORLD_DAEMONS
@@ -49,7 +50,7 @@ ask(struct input *input, struct world *world)
 	uint32_t asker = take_below(input, ASKERS);
 	uint32_t choice = take_below(input, ARRAY_SIZE(requests) + 1);
 	const struct group *group = LIST_FIRST(&world->daemons[asker].control.groups);
-	char line[256], id[GROUP_ID_TEXT_BYTES], id_argument[64];
+	char line[256], id_argument[64];
 	int bytes;
 
 	if (g_sockets[asker] == 0) {
@@ -59,8 +60,8 @@ ask(struct input *input, struct world *world)
 		hang_up(&g_sockets[asker]);
 		return;
 	}
-	snprintf(id_argument, sizeof(id_argument), ",\"id\":\"%s\"",
-		 stats_group_id(group != NULL ? group->layout->id : 0, id));
+	snprintf(id_argument, sizeof(id_argument), ",\"id\":\"%016" PRIx64 "\"",
+		 group != NULL ? group->layout->id : 0);
 	bytes = snprintf(line, sizeof(line), "{\"command\":\"%s\"%s}\n", requests[choice].command,
 			 requests[choice].arguments != NULL ? requests[choice].arguments
 							    : id_argument);
