@@ -27,6 +27,7 @@ def _parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("rows", nargs="*", help="names of rows, or their beginnings (all)")
     parser.add_argument("--rounds", type=int, default=3, help="(%(default)s)")
+    parser.add_argument("--trial", action="store_true", help="one call of each, to try the set-up")
     parser.add_argument("--output", type=Path, help="the folder for the results (BUILD/bench)")
     parser.add_argument("--build", type=Path, required=True)
     parser.add_argument("--torch-python", type=Path, required=True, help="has PyTorch, for Gloo")
@@ -52,10 +53,16 @@ def _measure(runner: Runner, points: set[plan.Point], rounds: int) -> report.Sam
         if not sizes:
             continue
         start = time.monotonic()
-        for size, sample in runner.run(contender, sizes).items():
+        turn = runner.run(contender, sizes)
+        for size, sample in turn.items():
             samples.setdefault((contender, size), []).append(sample)
+        times = "".join(
+            f"; {report.size_text(size)} {report.number_text(sample['time_us'])} µs"
+            for size, sample in turn.items()
+            if "time_us" in sample
+        )
         seconds = time.monotonic() - start
-        print(f"round {number + 1} of {rounds}: {contender.label} ({seconds:.0f} s)", flush=True)
+        print(f"[{number + 1}/{rounds}, {seconds:2.0f} s] {contender.label}{times}", flush=True)
     return samples
 
 
@@ -69,9 +76,9 @@ def main() -> None:
     output = arguments.output or arguments.build / "bench"
     output.mkdir(parents=True, exist_ok=True)
 
-    runner = Runner(arguments.build.resolve(), arguments.torch_python)
+    runner = Runner(arguments.build.resolve(), arguments.torch_python, arguments.trial)
     try:
-        samples = _measure(runner, points, arguments.rounds)
+        samples = _measure(runner, points, 1 if arguments.trial else arguments.rounds)
     except ClusterError as error:
         sys.exit(f"bench: {error}")
 

@@ -28,16 +28,6 @@ POLLS_PER_SECOND = 10
 Sample = dict[str, float]  # by metric
 
 
-def repetitions(contender: Contender, size: int) -> tuple[int, int]:
-    """Warm-up and timed iterations: about a second's worth."""
-    if contender.spec.rate:
-        return 1, 3
-    if size <= 4 * KIB:
-        return 200, 2000
-    timed = max(3, min(500, (400 if contender.program != "sml" else 1280) * MIB // size))
-    return max(1, timed // 5), timed
-
-
 def _speed(size: int, time_us: float) -> Sample:
     return {"time_us": time_us, "gb_per_s": size / time_us / 1e3}
 
@@ -117,6 +107,7 @@ def _daemon_totals(cluster: Cluster) -> list[Sample]:
 class Runner:
     build: Path
     torch_python: Path
+    trial: bool  # one call of everything, which shows only that it runs
     versions: set[str] = field(default_factory=set)  # of the peers that have run
 
     def run(self, contender: Contender, sizes: Sequence[int]) -> dict[int, Sample]:
@@ -129,10 +120,24 @@ class Runner:
             with _beside(cluster, contender.beside):
                 return {size: self._run_sml(cluster, contender, size) for size in sizes}
 
+    def _repetitions(self, contender: Contender, size: int) -> tuple[int, int]:
+        """Warm-up and timed iterations: up to about a second's worth."""
+        if self.trial:
+            return 0, 1
+        if contender.spec.rate:
+            return 1, 3
+        if size <= 4 * KIB:
+            return 200, 2000
+        volume = (
+            1280 if contender.program == "sml" and not contender.spec.uses_veth else 512
+        ) * MIB
+        timed = max(3, min(500, volume // size))
+        return max(1, timed // 5), timed
+
     def _run_peer(
         self, cluster: Cluster, contender: Contender, sizes: Sequence[int]
     ) -> dict[int, Sample]:
-        work = [":".join(map(str, (size, *repetitions(contender, size)))) for size in sizes]
+        work = [":".join(map(str, (size, *self._repetitions(contender, size)))) for size in sizes]
         if contender.program == "gloo":
             job = cluster.launch([self.torch_python, PROGRAMS / "gloo.py", *work])
         else:
@@ -142,7 +147,7 @@ class Runner:
         return {r["bytes"]: _speed(r["bytes"], statistics.median(r["times_us"])) for r in records}
 
     def _run_sml(self, cluster: Cluster, contender: Contender, size: int) -> Sample:
-        warmup, timed = repetitions(contender, size)
+        warmup, timed = self._repetitions(contender, size)
         before = _daemon_totals(cluster)
         command = _perf(size, f"-w{warmup}", f"-n{timed}", *contender.arguments)
         [record] = _records(cluster.launch(command))
