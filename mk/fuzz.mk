@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
-# libFuzzer targets. The corpus is kept in $(BUILD)/fuzz, and so is an input that fails.
+# libFuzzer targets. The corpus is kept in $(BUILD)/fuzz, and so is an input that fails. Once
+# its bug is fixed, keep that input in tests/fuzz/found/NAME.
 
 FUZZ_PACKAGES := clang libclang-rt-dev
 CI_PACKAGES += $(FUZZ_PACKAGES)
@@ -24,6 +25,7 @@ run-fuzzers: $(FUZZERS:%=$(BUILD)/fuzz_%)
 		corpus=$(BUILD)/corpus/$$name log=$(BUILD)/$$name.log; \
 		mkdir -p $$corpus; \
 		[ $$name != config ] || cp tests/unit/data/*.conf $$corpus; \
+		[ ! -d tests/fuzz/found/$$name ] || cp tests/fuzz/found/$$name/* $$corpus; \
 		$(BUILD)/fuzz_$$name $(FUZZ_LIMIT) -max_len=2048 -len_control=10 -timeout=60 \
 			-artifact_prefix=$(BUILD)/$$name- $$corpus >$$log 2>&1 || \
 			{ tail -n 60 $$log; exit 1; }; \

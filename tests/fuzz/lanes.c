@@ -71,7 +71,7 @@ packet_copy(const struct packet *packet)
 {
 	struct packet *copy = packet_new(packet->bytes);
 
-	memcpy(copy->data, packet->data, packet->bytes);
+	packet_gather(copy->data, packet);
 	return copy;
 }
 
@@ -114,8 +114,9 @@ start_node(struct group *group, const struct shape *shape, uint32_t self)
 {
 	struct node *node = &group->nodes[self];
 	struct group_layout *layout = group_layout_create(shape->size, shape->nodes);
-	struct lane_setup setup = {layout, node->memory, &node->stats, .window = WINDOW,
-				   .path_timeout_ns = NS_PER_S};
+	struct lane_setup setup = {
+		layout,		  node->memory,	       &node->stats,
+		.window = WINDOW, .lends_input = true, .path_timeout_ns = NS_PER_S};
 	struct lane_io io = {node, alloc_packet, free_packet, send_packet, wake_rank};
 	struct error error;
 
