@@ -222,7 +222,7 @@ sml_group_status(sml_group *group)
 		return rc;
 	}
 	group_lock(group);
-	progress_check_daemon(group, clock_now_ns());
+	wait_check_daemon(group, clock_now_ns());
 	progress_run(group);
 	rc = group->failure.code != 0 ? failure_raise(&group->failure) : 0;
 	group_unlock(group);

@@ -62,7 +62,7 @@ attach_rings(struct sml_group *group, const struct exchange *exchange)
 	group->mark_bytes = exchange->reply.joined.mark_bytes;
 	group->min_window_bytes = exchange->reply.joined.min_window_bytes;
 	group->silence.checked_ns = clock_now_ns();
-	progress_ask_for_wakeup(group, false);
+	wait_ask_for_wakeup(group, false);
 	return 0;
 }
 

@@ -8,7 +8,6 @@
 
 /* Leaves slots for the other direction, or two ranks that both send first would deadlock. */
 #define MAX_TRANSFERS_ONE_WAY 1000
-#define DISTANT_OPS (UINT32_C(1) << 30)
 
 static bool
 is_long(const struct sml_request *request)
@@ -44,6 +43,7 @@ progress_add(struct sml_group *group, struct sml_request *request)
 		group->unfinished_on_device++;
 		group->device = request->device;
 		group->device_checked_ns = clock_now_ns();
+		progress_announce(group); /* sleepers must start to poll the device */
 	}
 }
 
@@ -433,43 +433,4 @@ progress_run(struct sml_group *group)
 		progress_announce(group);
 	}
 	return moved;
-}
-
-void
-progress_check_daemon(struct sml_group *group, uint64_t now_ns)
-{
-	struct connection *connection = &group->client->connection;
-	uint32_t heartbeat;
-
-	if (now_ns < group->silence.checked_ns + CHECK_INTERVAL_NS / 2 ||
-	    group->failure.code != 0) {
-		return;
-	}
-	connection_check(connection);
-	heartbeat = atomic_load_explicit(&group->rings->heartbeat, memory_order_relaxed);
-	if (heartbeat != group->heartbeat || group->rings->error != 0) {
-		group->heartbeat = heartbeat;
-		group->silence = (struct silence){.checked_ns = now_ns};
-	} else if (silence_exceeds(&group->silence, now_ns, connection->silence_limit_ns)) {
-		connection_give_up(connection, connection->silence_limit_ns);
-	}
-}
-
-void
-progress_ask_for_wakeup(struct sml_group *group, bool wanted)
-{
-	const struct sml_request *oldest = TAILQ_FIRST(&group->queues[QUEUE_COLLECTIVES].active);
-	uint64_t position = ipc_position(group->collectives_posted + DISTANT_OPS, 0);
-
-	if (wanted && oldest != NULL) {
-		const struct staging *staging = &oldest->staging;
-		uint32_t mark =
-			staging->marks > 0 ? staging_step_end(staging, staging->drained) : 0;
-
-		position = mark < staging->marks ? ipc_position(oldest->number, mark)
-						 : ipc_position(oldest->number + 1, 0);
-	}
-	atomic_store_explicit(&group->rings->wake_position, position, memory_order_relaxed);
-	atomic_store_explicit(&group->rings->wake_on_transfer, wanted, memory_order_relaxed);
-	atomic_thread_fence(memory_order_seq_cst);
 }

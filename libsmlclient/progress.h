@@ -10,12 +10,6 @@ void progress_add(struct sml_group *group, struct sml_request *request);
 /* Does a bounded amount of work. Returns whether anything moved. */
 bool progress_run(struct sml_group *group);
 
-/* Notices a dead or hung daemon, for progress_run() to act on. Cheap to call often. */
-void progress_check_daemon(struct sml_group *group, uint64_t now_ns);
-
-/* Tells the daemon whether to wake sleepers once there is more to do. */
-void progress_ask_for_wakeup(struct sml_group *group, bool wanted);
-
 /* Fails the operations that wait only for a device that has died. The group has failed. */
 void progress_abandon_streams(struct sml_group *group);
 

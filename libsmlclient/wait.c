@@ -2,6 +2,7 @@
 #include "libsmlclient/wait.h"
 
 #include "libsmlclient/progress.h"
+#include "libsmlclient/staging.h"
 
 #include <sched.h>
 #include <signal.h>
@@ -9,12 +10,52 @@
 
 /* Longer than a small operation takes, which so needs no system call. */
 #define SPIN_NS (100 * NS_PER_US)
+#define DISTANT_OPS (UINT32_C(1) << 30)
 
 /* A device cannot wake a thread. Polling for it delays an operation by a small part of its wait. */
 #define DEVICE_POLL_FRACTION 64
 #define MAX_DEVICE_POLL_NS (5 * NS_PER_MS)
 #define DEVICE_CHECK_NS NS_PER_S
 #define TIMER_SLACK_NS (10 * NS_PER_US)
+
+void
+wait_check_daemon(struct sml_group *group, uint64_t now_ns)
+{
+	struct connection *connection = &group->client->connection;
+	uint32_t heartbeat;
+
+	if (now_ns < group->silence.checked_ns + CHECK_INTERVAL_NS / 2 ||
+	    group->failure.code != 0) {
+		return;
+	}
+	connection_check(connection);
+	heartbeat = atomic_load_explicit(&group->rings->heartbeat, memory_order_relaxed);
+	if (heartbeat != group->heartbeat || group->rings->error != 0) {
+		group->heartbeat = heartbeat;
+		group->silence = (struct silence){.checked_ns = now_ns};
+	} else if (silence_exceeds(&group->silence, now_ns, connection->silence_limit_ns)) {
+		connection_give_up(connection, connection->silence_limit_ns);
+	}
+}
+
+void
+wait_ask_for_wakeup(struct sml_group *group, bool wanted)
+{
+	const struct sml_request *oldest = TAILQ_FIRST(&group->queues[QUEUE_COLLECTIVES].active);
+	uint64_t position = ipc_position(group->collectives_posted + DISTANT_OPS, 0);
+
+	if (wanted && oldest != NULL) {
+		const struct staging *staging = &oldest->staging;
+		uint32_t mark =
+			staging->marks > 0 ? staging_step_end(staging, staging->drained) : 0;
+
+		position = mark < staging->marks ? ipc_position(oldest->number, mark)
+						 : ipc_position(oldest->number + 1, 0);
+	}
+	atomic_store_explicit(&group->rings->wake_position, position, memory_order_relaxed);
+	atomic_store_explicit(&group->rings->wake_on_transfer, wanted, memory_order_relaxed);
+	atomic_thread_fence(memory_order_seq_cst);
+}
 
 static void
 relax(void)
@@ -42,14 +83,14 @@ take_turns(struct sml_group *group, bool idle)
 	pthread_mutex_lock(&group->lock);
 }
 
-/* Returns whether it found work instead. */
+/* Returns whether it found work instead, or was woken. */
 static bool
 sleep_on_rings(struct sml_group *group, uint64_t timeout_ns)
 {
 	uint32_t seen = atomic_load(&group->rings->wakeups);
 	bool moved;
 
-	progress_ask_for_wakeup(group, true);
+	wait_ask_for_wakeup(group, true);
 	moved = progress_run(group);
 	if (!moved) {
 		group->sleepers++;
@@ -59,9 +100,9 @@ sleep_on_rings(struct sml_group *group, uint64_t timeout_ns)
 		group->sleepers--;
 	}
 	if (group->sleepers == 0) {
-		progress_ask_for_wakeup(group, false);
+		wait_ask_for_wakeup(group, false);
 	}
-	return moved;
+	return moved || group->rings->wakeups != seen;
 }
 
 /* Passes the time between two calls of progress_run(). Returns false at the deadline. */
@@ -80,7 +121,7 @@ pause_between_runs(struct sml_group *group, bool moved, uint64_t *busy_ns, uint6
 		take_turns(group, !moved);
 		return true;
 	}
-	progress_check_daemon(group, now_ns);
+	wait_check_daemon(group, now_ns);
 	if (group->unfinished_on_device > 0) {
 		sleep_ns = MIN(SPIN_NS / 4 + (now_ns - *busy_ns) / DEVICE_POLL_FRACTION,
 			       MAX_DEVICE_POLL_NS);
@@ -141,7 +182,7 @@ wait_for(struct sml_group *group, const struct sml_request *request, uint64_t de
 		check_device(group);
 		if (!is_done(group, request) &&
 		    !pause_between_runs(group, moved, &busy_ns, deadline_ns)) {
-			progress_check_daemon(group, clock_now_ns());
+			wait_check_daemon(group, clock_now_ns());
 			break;
 		}
 	}

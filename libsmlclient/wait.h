@@ -4,6 +4,12 @@
 
 #include "libsmlclient/group.h"
 
+/* Notices a dead or hung daemon, for progress_run() to act on. Cheap to call often. */
+void wait_check_daemon(struct sml_group *group, uint64_t now_ns);
+
+/* Tells the daemon whether to wake sleepers once there is more to do. */
+void wait_ask_for_wakeup(struct sml_group *group, bool wanted);
+
 /* Drives a joined group until the request finishes, or with NULL all of them, or the deadline. */
 void wait_for(struct sml_group *group, const struct sml_request *request, uint64_t deadline_ns);
 

@@ -157,7 +157,12 @@ cuda_check_context(void)
 {
 	int result = g_cuda.cuStreamQuery(NULL);
 
-	return result == CUDA_ERROR_NOT_READY ? 0 : check(result, "cuStreamQuery");
+	/* Errors about another thread's graph capture say nothing of the context. */
+	if (result == CUDA_ERROR_NOT_READY ||
+	    (result >= CUDA_ERROR_FIRST_CAPTURE && result <= CUDA_ERROR_LAST_CAPTURE)) {
+		return 0;
+	}
+	return check(result, "cuStreamQuery");
 }
 
 static void

@@ -177,8 +177,8 @@ def sum_beyond_2_to_the_31(rank):
     assert np.count_nonzero(data) == len(places)
 
 
-def test_a_count_beyond_2_to_the_31(cluster):
-    run_ranks(cluster, sum_beyond_2_to_the_31)
+def test_a_staged_count_beyond_2_to_the_31(cluster):
+    run_ranks(cluster, sum_beyond_2_to_the_31, placement=[0, 0])
 
 
 def keep_thousands_in_flight(rank, calls):

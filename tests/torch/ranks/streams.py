@@ -82,3 +82,14 @@ def check_destroy_raises_a_failure_that_nothing_else_has(world):
     world.meet()
     with raises(dist.DistBackendError, "aborted"):
         dist.destroy_process_group()
+
+
+def check_receives_posted_first_do_not_hold_up_sends(world):
+    received = [world.full(0, COUNT) for _ in range(12)]
+    sent = [world.full(tag, COUNT) for tag in range(12)]
+    works = [dist.irecv(tensor, world.previous, tag=tag) for tag, tensor in enumerate(received)]
+    works += [dist.isend(tensor, world.next, tag=tag) for tag, tensor in enumerate(sent)]
+    for work in works:
+        work.wait()
+    for tag, tensor in enumerate(received):
+        assert_all(tensor, tag)
