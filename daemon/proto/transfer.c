@@ -1,65 +1,12 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/*
- * Sends and receives. A receive offers itself to the sender's host, which does the matching and
- * then sends only what the receiver has room for, so records on this stream never have to wait.
- * Between two local ranks the same records are handled on the spot.
- */
-#include "proto/lane_state.h"
+/* A transfer's life, from a rank's queue to its end or its timeout. */
+#include "proto/transfer.h"
 
 #include "core/util.h"
 #include "ipc/units.h"
 
 #include <errno.h>
-#include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/queue.h>
-
-#define MAX_OFFERS 16384 /* receives on one lane that wait for this host's sends */
-#define SLOT_BITS 16
-
-enum state {
-	FREE,
-	SEND_UNMATCHED,
-	SEND_MATCHED,
-	SEND_MOVING,
-	RECEIVE_NEW,
-	RECEIVE_OFFERED,
-	RECEIVE_MOVING,
-};
-
-struct transfer {
-	TAILQ_ENTRY(transfer) entry;
-	enum state state;
-	struct member *member;
-	struct ipc_transfer *shared;
-	struct posting posting;
-	uint32_t receive_id; /* the receiving rank << SLOT_BITS | its slot */
-	uint32_t granted;    /* marks that the receiver has announced */
-	uint64_t bytes;	     /* of the message */
-	uint64_t moved;
-	uint64_t progress_ns;
-};
-
-struct offer {
-	TAILQ_ENTRY(offer) entry;
-	uint32_t receive_id;
-	struct wire_offer wire;
-};
-
-TAILQ_HEAD(transfer_list, transfer);
-TAILQ_HEAD(offer_list, offer);
-
-/* The tables are large, but only the entries that have been used take up memory. */
-struct transfers {
-	struct transfer_list sends; /* in posting order, like receives and offers */
-	struct transfer_list receives;
-	struct offer_list offers;
-	struct offer_list spare_offers;
-	uint32_t offers_used;
-	struct offer offer_table[MAX_OFFERS];
-	struct transfer table[]; /* by member, then by slot */
-};
 
 struct transfers *
 transfers_create(const struct lane *lane)
@@ -83,21 +30,9 @@ transfers_destroy(struct transfers *transfers)
 	free(transfers);
 }
 
-static struct transfer *
-transfer_at(struct lane *lane, const struct member *member, uint32_t slot)
-{
-	return &lane->transfers->table[(member - lane->members) * IPC_TRANSFERS + slot];
-}
-
-static uint32_t
-peer_of(const struct transfer *transfer)
-{
-	return (uint32_t)transfer->posting.descriptor.call.root;
-}
-
 /* Reports progress to the rank, and frees the transfer once the whole message has moved. */
-static void
-report(struct lane *lane, struct transfer *transfer)
+void
+transfer_report(struct lane *lane, struct transfer *transfer)
 {
 	struct ipc_rings *rings = transfer->member->memory.rings;
 	uint32_t mark_bytes = group_mark_bytes(lane->layout);
@@ -125,168 +60,12 @@ report(struct lane *lane, struct transfer *transfer)
 	}
 }
 
-static bool
-matches(const struct transfer *send, uint32_t receive_id, const struct wire_offer *offer)
-{
-	return send->member->rank == offer->source && peer_of(send) == receive_id >> SLOT_BITS &&
-	       send->posting.descriptor.tag == offer->tag;
-}
-
-static void
-match(struct lane *lane, struct transfer *send, uint32_t receive_id, const struct wire_offer *offer)
-{
-	if (send->bytes > offer->capacity ||
-	    (send->bytes < offer->capacity && !offer->accepts_shorter)) {
-		lane_fail(
-			lane, FAULT_FINAL, -EPROTO,
-			"Ranks disagree on a message with tag %d: rank %u on host %s sends %" PRIu64
-			" bytes, but rank %u on host %s receives %" PRIu64
-			". Make the counts equal.",
-			offer->tag, offer->source, group_host_name(lane->layout, offer->source),
-			send->bytes, peer_of(send), group_host_name(lane->layout, peer_of(send)),
-			(uint64_t)offer->capacity);
-		return;
-	}
-	send->state = SEND_MATCHED;
-	send->receive_id = receive_id;
-	send->granted = offer->ready;
-}
-
-static void
-take_offer(struct lane *lane, uint32_t receive_id, const struct wire_offer *wire)
-{
-	struct transfers *transfers = lane->transfers;
-	struct offer *offer = TAILQ_FIRST(&transfers->spare_offers);
-	struct transfer *send;
-
-	TAILQ_FOREACH (send, &transfers->sends, entry) {
-		if (send->state == SEND_UNMATCHED && matches(send, receive_id, wire)) {
-			match(lane, send, receive_id, wire);
-			return;
-		}
-	}
-	if (offer != NULL) {
-		TAILQ_REMOVE(&transfers->spare_offers, offer, entry);
-	} else if (transfers->offers_used < MAX_OFFERS) {
-		offer = &transfers->offer_table[transfers->offers_used++];
-	} else {
-		lane_fail(lane, FAULT_FINAL, -ENOMEM,
-			  "More than the limit of %d receives are waiting for sends from host %s. "
-			  "Post fewer ahead of time.",
-			  MAX_OFFERS, lane->layout->node[lane->layout->self].name);
-		return;
-	}
-	offer->receive_id = receive_id;
-	offer->wire = *wire;
-	TAILQ_INSERT_TAIL(&transfers->offers, offer, entry);
-}
-
-/* A grant that finds nothing has crossed with the end of its message. */
-static void
-take_grant(struct lane *lane, uint32_t receive_id, uint32_t ready)
-{
-	struct transfer *send;
-	struct offer *offer;
-
-	TAILQ_FOREACH (send, &lane->transfers->sends, entry) {
-		if (send->state != SEND_UNMATCHED && send->receive_id == receive_id) {
-			send->granted = ready;
-			return;
-		}
-	}
-	TAILQ_FOREACH (offer, &lane->transfers->offers, entry) {
-		if (offer->receive_id == receive_id) {
-			offer->wire.ready = ready;
-			return;
-		}
-	}
-}
-
-static bool
-take_at_sender(struct lane *lane, uint32_t node, const struct wire_record *record,
-	       const void *payload)
-{
-	const struct group_layout *layout = lane->layout;
-	struct wire_offer offer;
-
-	if (record->bytes != sizeof(offer)) {
-		return false;
-	}
-	memcpy(&offer, payload, sizeof(offer));
-	if (layout->host_of_rank[record->op >> SLOT_BITS] != node || offer.source >= layout->size ||
-	    layout->host_of_rank[offer.source] != layout->self) {
-		return false;
-	}
-	if (record->column == TRANSFER_OFFER) {
-		take_offer(lane, record->op, &offer);
-	} else {
-		take_grant(lane, record->op, offer.ready);
-	}
-	return true;
-}
-
-static bool
-take_data(struct lane *lane, struct transfer *receive, const void *data, uint32_t bytes)
-{
-	uint8_t *out;
-
-	if (bytes != MIN(receive->bytes - receive->moved, lane->layout->block_bytes) ||
-	    !posting_ready(&receive->posting, receive->moved + bytes,
-			   group_mark_bytes(lane->layout))) {
-		return false;
-	}
-	out = member_bytes(receive->member, &receive->posting, SIDE_OUT, 0, receive->moved, bytes);
-	if (out == NULL) {
-		lane_fail_offence(lane, receive->member);
-		return false;
-	}
-	memmove(out, data, bytes);
-	receive->moved += bytes;
-	report(lane, receive);
-	return true;
-}
-
-static bool
-take_at_receiver(struct lane *lane, uint32_t node, const struct wire_record *record,
-		 const void *payload)
-{
-	struct member *member = lane_member(lane, record->op >> SLOT_BITS);
-	uint32_t slot = record->op & ((1U << SLOT_BITS) - 1);
-	struct transfer *receive;
-
-	if (member == NULL || slot >= IPC_TRANSFERS) {
-		return false;
-	}
-	receive = transfer_at(lane, member, slot);
-	if (receive->state !=
-		    (record->column == TRANSFER_DATA ? RECEIVE_MOVING : RECEIVE_OFFERED) ||
-	    lane->layout->host_of_rank[peer_of(receive)] != node) {
-		return false;
-	}
-	if (record->column == TRANSFER_DATA) {
-		return take_data(lane, receive, payload, record->bytes);
-	}
-	if (record->bytes != sizeof(receive->bytes)) {
-		return false;
-	}
-	memcpy(&receive->bytes, payload, sizeof(receive->bytes));
-	if (receive->bytes > call_row_bytes(&receive->posting.descriptor.call)) {
-		return false;
-	}
-	receive->state = RECEIVE_MOVING;
-	atomic_store(&receive->shared->message_bytes, receive->bytes);
-	if (receive->bytes == 0) {
-		report(lane, receive);
-	}
-	return true;
-}
-
 static void
 take_record(struct lane *lane, uint32_t node, const struct wire_record *record, const void *payload)
 {
 	bool valid = record->op >> SLOT_BITS < lane->layout->size && record->flags == 0 &&
 		     record->column <= TRANSFER_DATA &&
-		     (record->column <= TRANSFER_GRANT ? take_at_sender : take_at_receiver)(
+		     (record->column <= TRANSFER_GRANT ? send_take_record : receive_take_record)(
 			     lane, node, record, payload);
 
 	if (!valid) {
@@ -297,37 +76,18 @@ take_record(struct lane *lane, uint32_t node, const struct wire_record *record, 
 	}
 }
 
-static bool
-emit(struct lane *lane, const struct transfer *transfer, enum transfer_record kind,
-     const void *payload, uint32_t bytes)
+bool
+transfer_emit(struct lane *lane, const struct transfer *transfer, enum transfer_record kind,
+	      const void *payload, uint32_t bytes)
 {
 	struct wire_record record = {transfer->receive_id, kind, .bytes = (uint16_t)bytes};
-	uint32_t node = lane->layout->host_of_rank[peer_of(transfer)];
+	uint32_t node = lane->layout->host_of_rank[transfer_peer(transfer)];
 
 	if (node != lane->layout->self) {
 		return link_put(&lane->links[node], STREAM_TRANSFER, &record, payload);
 	}
 	take_record(lane, node, &record, payload);
 	return !lane->halted;
-}
-
-static void
-start_send(struct lane *lane, struct transfer *send)
-{
-	struct transfers *transfers = lane->transfers;
-	struct offer *offer;
-
-	send->state = SEND_UNMATCHED;
-	send->bytes = call_row_bytes(&send->posting.descriptor.call);
-	TAILQ_INSERT_TAIL(&transfers->sends, send, entry);
-	TAILQ_FOREACH (offer, &transfers->offers, entry) {
-		if (matches(send, offer->receive_id, &offer->wire)) {
-			match(lane, send, offer->receive_id, &offer->wire);
-			TAILQ_REMOVE(&transfers->offers, offer, entry);
-			TAILQ_INSERT_HEAD(&transfers->spare_offers, offer, entry);
-			return;
-		}
-	}
 }
 
 static void
@@ -353,7 +113,7 @@ start_transfer(struct lane *lane, struct member *member, uint32_t slot)
 		.progress_ns = lane->set.now_ns,
 	};
 	if (posting.descriptor.call.collective == COLLECTIVE_SEND) {
-		start_send(lane, transfer);
+		send_start(lane, transfer);
 		return;
 	}
 	transfer->state = RECEIVE_NEW;
@@ -377,89 +137,6 @@ start_queued(struct lane *lane, struct member *member)
 				__ATOMIC_RELAXED));
 	}
 	return any;
-}
-
-/* Offers new receives, in order, and announces the room that staged ones have gained. */
-static bool
-poll_receives(struct lane *lane)
-{
-	struct transfer *receive;
-	bool worked = false;
-
-	TAILQ_FOREACH (receive, &lane->transfers->receives, entry) {
-		const struct ipc_descriptor *descriptor = &receive->posting.descriptor;
-		struct wire_offer offer = {call_row_bytes(&descriptor->call), peer_of(receive),
-					   descriptor->tag, 0, descriptor->accepts_shorter};
-		bool is_new = receive->state == RECEIVE_NEW;
-
-		posting_ready(&receive->posting, offer.capacity, group_mark_bytes(lane->layout));
-		offer.ready = receive->posting.ready;
-		if (!is_new && offer.ready == receive->granted) {
-			continue;
-		}
-		if (!emit(lane, receive, is_new ? TRANSFER_OFFER : TRANSFER_GRANT, &offer,
-			  sizeof(offer))) {
-			break;
-		}
-		receive->state = is_new ? RECEIVE_OFFERED : receive->state;
-		receive->granted = offer.ready;
-		worked = true;
-	}
-	return worked;
-}
-
-/* Emits a matched send's next record, if it can. */
-static bool
-step_send(struct lane *lane, struct transfer *send)
-{
-	uint32_t mark_bytes = group_mark_bytes(lane->layout);
-	uint32_t bytes = (uint32_t)MIN(send->bytes - send->moved, lane->layout->block_bytes);
-	const uint8_t *data;
-
-	if (send->state == SEND_MATCHED) {
-		if (!emit(lane, send, TRANSFER_MESSAGE, &send->bytes, sizeof(send->bytes))) {
-			return false;
-		}
-		send->state = SEND_MOVING;
-		if (send->bytes == 0) {
-			report(lane, send);
-		}
-		return true;
-	}
-	if (send->state != SEND_MOVING ||
-	    send->moved + bytes > (uint64_t)send->granted * mark_bytes ||
-	    !posting_ready(&send->posting, send->moved + bytes, mark_bytes)) {
-		return false;
-	}
-	data = member_bytes(send->member, &send->posting, SIDE_IN, 0, send->moved, bytes);
-	if (data == NULL) {
-		lane_fail_offence(lane, send->member);
-		return false;
-	}
-	if (!emit(lane, send, TRANSFER_DATA, data, bytes)) {
-		return false;
-	}
-	send->moved += bytes;
-	report(lane, send);
-	return true;
-}
-
-static bool
-poll_sends(struct lane *lane)
-{
-	struct transfer *send = TAILQ_FIRST(&lane->transfers->sends);
-	uint32_t steps = 0;
-
-	while (send != NULL && steps < 2 * POLL_BLOCKS && !lane->halted) {
-		struct transfer *next = TAILQ_NEXT(send, entry);
-
-		if (step_send(lane, send)) {
-			steps++;
-			next = send->state == FREE ? next : send;
-		}
-		send = next;
-	}
-	return steps > 0;
 }
 
 static bool
@@ -493,8 +170,8 @@ transfers_poll(struct lane *lane)
 		worked |= lane->members[i].memory.rings != NULL &&
 			  start_queued(lane, &lane->members[i]);
 	}
-	worked |= !lane->halted && poll_receives(lane);
-	return poll_sends(lane) || worked;
+	worked |= !lane->halted && receives_poll(lane);
+	return sends_poll(lane) || worked;
 }
 
 bool
@@ -534,15 +211,15 @@ watch_transfer(struct lane *lane, const struct transfer *transfer, bool peer_is_
 	char text[CALL_TEXT_BYTES];
 
 	if (peer_is_gone) {
-		lane_fail_gone(lane, peer_of(transfer), &descriptor->call);
+		lane_fail_gone(lane, transfer_peer(transfer), &descriptor->call);
 	} else if (lane->set.now_ns - transfer->progress_ns >= timeout_ns) {
 		lane_fail(lane, FAULT_FINAL, -ETIMEDOUT,
 			  "Rank %u's %s with tag %d timed out after %.1f s, waiting for rank %u on "
 			  "host "
 			  "%s. Check that rank, or raise the group's timeout.",
 			  transfer->member->rank, call_describe(&descriptor->call, text),
-			  descriptor->tag, (double)timeout_ns / NS_PER_S, peer_of(transfer),
-			  group_host_name(lane->layout, peer_of(transfer)));
+			  descriptor->tag, (double)timeout_ns / NS_PER_S, transfer_peer(transfer),
+			  group_host_name(lane->layout, transfer_peer(transfer)));
 	}
 }
 
@@ -557,11 +234,11 @@ transfers_watch(struct lane *lane)
 	const struct offer *offer;
 
 	TAILQ_FOREACH (transfer, &lane->transfers->sends, entry) {
-		watch_transfer(lane, transfer, lane->departed[peer_of(transfer)]);
+		watch_transfer(lane, transfer, lane->departed[transfer_peer(transfer)]);
 	}
 	TAILQ_FOREACH (transfer, &lane->transfers->receives, entry) {
 		const struct link *link =
-			&lane->links[lane->layout->host_of_rank[peer_of(transfer)]];
+			&lane->links[lane->layout->host_of_rank[transfer_peer(transfer)]];
 
 		watch_transfer(lane, transfer,
 			       link->closed && link_peek(link, STREAM_TRANSFER) == NULL);
