@@ -10,6 +10,21 @@
 #include <errno.h>
 #include <stdlib.h>
 
+/* A quarter of the buffers stays out of any one user's reach. */
+static uint64_t
+user_budget(const struct group *group, uint32_t lendable)
+{
+	uint64_t budget = (uint64_t)lendable * 3 / 4;
+	const struct group *other;
+
+	LIST_FOREACH (other, &group->control->groups, entry) {
+		if (other->local_count > 0 && other->local[0].user == group->local[0].user) {
+			budget -= other->buffers;
+		}
+	}
+	return budget;
+}
+
 static int
 reserve_buffers(struct group *group, struct error *error)
 {
@@ -25,7 +40,9 @@ reserve_buffers(struct group *group, struct error *error)
 
 	port_get_info(control->port, &port);
 	budget = port.buffers_to_lend - control->buffers_lent;
-	if (aggregates && settings->aggregator.budget_mib > 0) {
+	if (!aggregates) {
+		budget = MIN(budget, user_budget(group, port.buffers_to_lend));
+	} else if (settings->aggregator.budget_mib > 0) {
 		uint64_t allowed = settings->aggregator.budget_mib * MIB / port.buffer_bytes /
 				   control->lcores->count;
 

@@ -150,6 +150,12 @@ group_on_done(struct group *group, uint32_t node, struct fields *fields)
 	const struct group_layout *layout = group->layout;
 	struct group_peer *remote = &group->peers[node];
 
+	for (uint32_t i = 0; i < layout->ranks_of_host[node]; i++) {
+		fields->valid &= group->ranks[group_rank_at(layout, node, i)].departure != NULL;
+	}
+	if (!fields->valid) {
+		return;
+	}
 	remote->done = true;
 	peer_put(remote->peer);
 	remote->peer = NULL;

@@ -98,6 +98,16 @@ fail_join(struct member *member, const struct error *error)
 	}
 }
 
+/* Loopback with no port means this daemon, whichever address it listens on. */
+static const char *
+rendezvous_address(const struct member *member)
+{
+	const char *address = member->join.rendezvous;
+	bool is_loopback = strncmp(address, "127.", 4) == 0 && strchr(address, ':') == NULL;
+
+	return address[0] == '\0' || is_loopback ? member->client->control->self.address : address;
+}
+
 static void
 enrol(struct member *member)
 {
@@ -109,8 +119,7 @@ enrol(struct member *member)
 	for (uint32_t i = 0; i < settings->aggregator.use_count; i++) {
 		json_array_append_new(aggregators, json_string(settings->aggregator.use[i]));
 	}
-	member->rendezvous = peer_get(control, join->rendezvous[0] != '\0' ? join->rendezvous
-									   : control->self.address);
+	member->rendezvous = peer_get(control, rendezvous_address(member));
 	peer_send(member->rendezvous,
 		  json_pack("{ss sI ss ss sI si si si so so}", "type", "enrol", "id",
 			    (json_int_t)member->ticket, "name", join->name, "secret", join->secret,
@@ -332,19 +341,23 @@ static void
 lose_rendezvous(struct member *member, const void *argument)
 {
 	const struct peer *peer = argument;
+	bool is_first = member->unreachable.code == 0;
 	int code = peer->reason.code;
 
 	if (member->rendezvous != peer) {
 		return;
 	}
 	member->rendezvous = NULL;
-	/* Trying again helps only if the daemon there has not started yet. */
 	error_set(&member->unreachable, code == -EHOSTUNREACH ? code : -ECONNREFUSED,
 		  "The rendezvous%s%s at TCP %s %s: %s.", peer->info.name[0] != '\0' ? " on " : "",
 		  peer->info.name, peer->address,
 		  peer->info.id != 0 ? "was lost" : "cannot be used", peer->reason.text);
+	/* Trying again helps only if the daemon there has not started yet. */
 	if (peer->info.name[0] != '\0' || code == -EBADMSG) {
 		cancel_join(member, &member->unreachable);
+	} else if (is_first) {
+		log_warning("Rank %u keeps trying to join group \"%s\". %s", member->join.rank,
+			    member->join.name, member->unreachable.text);
 	}
 }
 
@@ -371,8 +384,7 @@ time_out_join(struct member *member)
 	}
 	if (member->unreachable.code == 0 || member->timed_out) {
 		error_set(&member->unreachable, -ETIMEDOUT,
-			  "The rendezvous at TCP %s did not answer.",
-			  rendezvous != NULL ? rendezvous->address : member->join.rendezvous);
+			  "The rendezvous at TCP %s did not answer.", rendezvous_address(member));
 	}
 	error_set(&error, -ETIMEDOUT, "%s. %s Check that smld runs there, and the firewall.",
 		  error.text, member->unreachable.text);

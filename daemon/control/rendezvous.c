@@ -10,6 +10,7 @@
 
 /* A job that has just ended may still hold its name: the news is on its way. */
 #define NAME_WAIT_NS NS_PER_S
+#define MAX_GROUPS 16384 /* forming, running or waiting for their name */
 
 struct enrolment {
 	struct seat seat;
@@ -166,12 +167,35 @@ seat(struct control *control, const struct enrolment *enrolment)
 	}
 }
 
+static int
+check_room(const struct control *control, struct error *error)
+{
+	const struct held_enrolment *held;
+	const struct formation *formation;
+	uint32_t groups = 0;
+
+	LIST_FOREACH (formation, &control->formations, entry) {
+		groups++;
+	}
+	LIST_FOREACH (held, &control->held_enrolments, entry) {
+		groups++;
+	}
+	if (groups >= MAX_GROUPS) {
+		return error_set(error, -ENOMEM,
+				 "The daemon on %s is the rendezvous of %d groups, which is its "
+				 "limit. Leave some, or meet at another daemon.",
+				 control->self.name, MAX_GROUPS);
+	}
+	return 0;
+}
+
 void
 rendezvous_on_enrol(struct peer *peer, struct fields *fields)
 {
 	uint32_t size = field_number(fields, "size", 1, IPC_MAX_RANKS);
 	struct enrolment enrolment = {.size = size};
 	struct held_enrolment *held;
+	struct error error;
 
 	enrolment.seat = (struct seat){peer, field_id(fields, "id")};
 	enrolment.name = field_string(fields, "name", IPC_NAME_BYTES);
@@ -183,6 +207,10 @@ rendezvous_on_enrol(struct peer *peer, struct fields *fields)
 	enrolment.offload = field_number(fields, "offload", IPC_OFFLOAD_OFF, IPC_OFFLOAD_REQUIRE);
 	fields->valid &= !peer->dialled;
 	if (!fields->valid) {
+		return;
+	}
+	if (check_room(peer->control, &error) != 0) {
+		refuse(&enrolment.seat, &error);
 		return;
 	}
 	if (!name_is_busy(peer->control, &enrolment)) {

@@ -9,7 +9,6 @@ import time
 from pathlib import Path
 
 import pytest
-from sml_local.usage import resident_mib
 
 from harness.binding import Dtype, Op, SmlError
 from harness.cases import Case, run_cases
@@ -17,6 +16,7 @@ from harness.clusters import eventually
 from harness.faults import DEFAULT_PEER_TIMEOUT, assert_serves_a_new_job
 from harness.ranks import RankJob
 from harness.reference import bits_of
+from sml_local.usage import resident_mib
 
 SECONDS = float(os.environ.get("SOAK_SECONDS", "900"))
 SEED = int(os.environ.get("SOAK_SEED", time.time_ns()))
@@ -24,6 +24,7 @@ HOSTS = 4
 JOBS_AT_ONCE = 2
 JOIN_TIMEOUT_MS = 20_000
 HANG_SECONDS = 120
+TCP_ESTABLISHED = "01"
 GROWTH_MIB = 4  # the allocator keeps some of what is freed
 COLLECTIVES = (
     *["allreduce"] * 4,
@@ -65,19 +66,25 @@ def work(rank, seed, placement):
 
 
 def usage(host):
-    pools = host.stats()["pools"]
+    [pool] = host.stats()["pools"]
     return {
         "descriptors": len(list(Path(f"/proc/{host.daemon.pid}/fd").iterdir())),
-        "buffers_free": pools["free"],
-        "buffers_lent": pools["lent"],
+        "buffers_free": pool["free"],
+        "buffers_lent": pool["lent"],
         "shared_mappings": Path(f"/proc/{host.daemon.pid}/maps").read_text().count("memfd:sml-"),
     }
+
+
+def tcp_connections(host):
+    """Daemons keep unused ones for a while."""
+    lines = Path(f"/proc/{host.daemon.pid}/net/tcp").read_text().splitlines()[1:]
+    return sum(line.split()[3] == TCP_ESTABLISHED for line in lines)
 
 
 def wait_until_idle(cluster):
     def is_idle(host):
         status = host.stats()
-        return not (status["groups"] or status["clients"] or status["peers"])
+        return not (status["groups"] or status["clients"] or tcp_connections(host))
 
     eventually(lambda: all(map(is_idle, cluster.daemon_hosts)), "the daemons to fall idle", 90)
     time.sleep(1)  # for the last of the stats connections to close

@@ -158,3 +158,11 @@ def test_a_host_without_a_port_is_named(make_cluster):
     for error in run_ranks(make_cluster(host_settings={1: no_port}), fail_to_join):
         assert error.code == errno.ECONNREFUSED
         assert "The daemon on host1 has no port" in error.text
+
+
+def join_at_loopback(rank):
+    check_sum(rank.client.join(rendezvous="localhost"))
+
+
+def test_loopback_means_this_daemon_wherever_it_listens(make_cluster):
+    run_ranks(make_cluster(hosts=1, ranks=2, link="veth"), join_at_loopback)

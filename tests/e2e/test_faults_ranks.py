@@ -39,11 +39,10 @@ def cluster(daemons):
 
 def sum_beside_a_child(rank):
     check_sum(rank.group)
-    if rank.index == 2:
-        # _Fork() runs no fork handler, so the child keeps every descriptor.
-        if ctypes.CDLL(None)._Fork() == 0:
-            time.sleep(60)
-            os._exit(0)
+    # _Fork() runs no fork handler, so the child keeps every descriptor.
+    if rank.index == 2 and ctypes.CDLL(None)._Fork() == 0:
+        time.sleep(60)
+        os._exit(0)
     return sum_until_it_fails(rank)
 
 

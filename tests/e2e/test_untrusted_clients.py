@@ -58,7 +58,9 @@ def scribble(rank):
     for _ in range(20):
         group = rank.client.join()
         group.start("allreduce", data, data, data.size, Dtype.I32, Op.SUM)
-        for start, end in re.findall(r"(\w+)-(\w+) .*sml-rings", Path("/proc/self/maps").read_text()):
+        for start, end in re.findall(
+            r"(\w+)-(\w+) .*sml-rings", Path("/proc/self/maps").read_text()
+        ):
             size = int(end, 16) - int(start, 16)
             ctypes.memmove(int(start, 16), generator.randbytes(size), size)
         time.sleep(0.02)
@@ -91,7 +93,12 @@ def test_memory_freed_in_flight(client):
     rings = RawRings(client.join_alone())
     rings.post_allreduce(size // 4, 0, 0)
     subprocess.run(
-        ["fallocate", "--punch-hole", f"--length={size}", f"/proc/{os.getpid()}/fd/{client.heap_fd}"],
+        [
+            "fallocate",
+            "--punch-hole",
+            f"--length={size}",
+            f"/proc/{os.getpid()}/fd/{client.heap_fd}",
+        ],
         check=True,
     )
     client.call(raw_client.TRIM)
@@ -185,3 +192,25 @@ def test_a_client_cannot_reach_another_clients_groups(client):
     for member in range(4):
         assert client.call(raw_client.ABORT, member=member).code == 0
         assert client.call(raw_client.LEAVE, member=member).code == 0
+
+
+def hoard_groups(rank):
+    def keep_joining():
+        while True:
+            check_sum(rank.client.join(), 10)
+
+    error = error_of(keep_joining)
+    rank.pause("refused")
+    return error
+
+
+def test_one_user_cannot_take_every_packet_buffer(make_cluster):
+    cluster = make_cluster(settings={"memory.buffers_mib": 8})
+    job = RankJob(cluster, hoard_groups)
+    job.wait_for("refused")
+    [pool] = cluster.hosts[0].stats()["pools"]
+    assert pool["lendable"] * 0.7 < pool["lent"] <= pool["lendable"] * 0.75
+    job.resume("refused")
+    for error in job.results():
+        assert error.code == errno.ENOMEM
+        assert "memory.buffers_mib" in error.text

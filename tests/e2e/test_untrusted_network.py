@@ -112,7 +112,9 @@ def fail_to_join(rank):
     ("other_key", "words"), [(KEY.upper(), "cluster key differs"), (None, "only one of the two")]
 )
 def test_a_daemon_without_the_key_is_refused(make_cluster, tmp_path, other_key, words):
-    insider, outsider = run_ranks(cluster_with_keys(make_cluster, tmp_path, KEY, other_key), fail_to_join)
+    insider, outsider = run_ranks(
+        cluster_with_keys(make_cluster, tmp_path, KEY, other_key), fail_to_join
+    )
     assert outsider.code == errno.ECONNREFUSED
     assert words in outsider.text
     assert "rank 1 never joined" in insider.text

@@ -7,6 +7,7 @@ import threading
 import time
 
 import numpy as np
+
 from sml_local.network import system_tool
 
 from .binding import Dtype, Op, error_of
