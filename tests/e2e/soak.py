@@ -66,9 +66,10 @@ def work(rank, seed, placement):
 
 
 def usage(host):
+    descriptors = len(list(Path(f"/proc/{host.daemon.pid}/fd").iterdir()))  # stats() opens one
     [pool] = host.stats()["pools"]
     return {
-        "descriptors": len(list(Path(f"/proc/{host.daemon.pid}/fd").iterdir())),
+        "descriptors": descriptors,
         "buffers_free": pool["free"],
         "buffers_lent": pool["lent"],
         "shared_mappings": Path(f"/proc/{host.daemon.pid}/maps").read_text().count("memfd:sml-"),
@@ -135,7 +136,7 @@ def test_soak(make_cluster):
     assert_serves_a_new_job(cluster)
     wait_until_idle(cluster)
     for host, (usage_before, mib_before) in zip(cluster.daemon_hosts, before, strict=True):
-        mib = resident_mib(host.daemon.pid)
-        print(f"{host.name}: {mib_before:.1f} MiB, then {mib:.1f}; {usage(host)}")
-        assert usage(host) == usage_before
+        usage_after, mib = usage(host), resident_mib(host.daemon.pid)
+        print(f"{host.name}: {mib_before:.1f} MiB, then {mib:.1f}; {usage_after}")
+        assert usage_after == usage_before
         assert mib < mib_before + GROWTH_MIB
