@@ -224,6 +224,20 @@ groups_peer_ready(struct peer *peer)
 	}
 }
 
+/* The others may have been told to start, and would then wait for this node for ever. */
+static void
+lose_rendezvous(struct group *group)
+{
+	struct error error;
+
+	error_set(&error, -EHOSTUNREACH,
+		  "The daemon on %s lost the rendezvous at TCP %s as the group was starting: %s.",
+		  group->control->self.name, group->rendezvous->address,
+		  group->rendezvous->reason.text);
+	group_broadcast(group, with_error(message_about("failed", group->layout->id), &error));
+	group_abandon(group);
+}
+
 void
 groups_peer_lost(struct peer *peer)
 {
@@ -236,7 +250,7 @@ groups_peer_lost(struct peer *peer)
 			}
 		}
 		if (group->rendezvous == peer) {
-			group_abandon(group);
+			lose_rendezvous(group);
 		}
 	}
 }
