@@ -1,8 +1,9 @@
 # SPDX-License-Identifier: Apache-2.0
 """Times PyTorch's calls on sml and on Gloo, taking turns in one run. `make bench-torch` starts it.
 
-Tensors are ordinary ones, as in a script that knows nothing of sml. A size is that of the call's
-larger buffer. Each figure is a median, of the time that the slowest rank took.
+Tensors are ordinary ones, as in a script that knows nothing of sml, except that "shared" ones lie
+where DDP's buckets do. A size is that of the call's larger buffer. Each figure is a median, of the
+time that the slowest rank took.
 """
 
 import argparse
@@ -18,6 +19,8 @@ import torch
 import torch.distributed as dist
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
+
+import smlclient.pytorch
 
 MIB = 1 << 20
 ROUNDS = 5
@@ -38,9 +41,11 @@ def values(size: int) -> torch.Tensor:
     return torch.rand(size // 4) + 1
 
 
-def all_reduce(size: int) -> Callable[[Any], Step]:
+def all_reduce(size: int, shared: bool = False) -> Callable[[Any], Step]:
     def prepare(group: Any) -> Step:
         tensor = values(size) * 1e-30  # leaves room to grow with each sum
+        if shared and dist.get_backend(group) == "sml":
+            tensor = smlclient.pytorch.empty(tensor.shape).copy_(tensor)
         return lambda: dist.all_reduce(tensor, group=group)
 
     return prepare
@@ -96,6 +101,7 @@ def all_cases() -> list[Case]:
     return [
         Case("all_reduce, 4 B", 3, 300, all_reduce(4)),
         Case("all_reduce, 64 MiB", 2, 3, all_reduce(64 * MIB)),
+        Case("all_reduce, 64 MiB, shared", 2, 3, all_reduce(64 * MIB, shared=True)),
         *other_collectives(16 * MIB),
         Case("DDP step, 25 M parameters", 1, 3, ddp_step),
     ]

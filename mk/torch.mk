@@ -45,5 +45,5 @@ test-torch-slow: all wheel torch-env-frameworks test-packages ## Test installs, 
 	$(TORCH_PYTEST) tests/torch -m slow
 
 bench-torch: all wheel torch-env-newest ## Compare the PyTorch backend with Gloo
-	PYTHONPATH=$(abspath $(PYTHON_PACKAGE)) $(BUILD)/bin/sml-local -n 2 -- \
+	PYTHONPATH=$(abspath $(PYTHON_PACKAGE)) $(BUILD)/bin/sml-local -n 2 --pin -- \
 		$(TORCH_ENVS)/torch-newest/bin/python bench/torch_bench.py $(BENCH_ARGS)

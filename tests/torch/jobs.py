@@ -11,7 +11,7 @@ HERE = Path(__file__).resolve().parent
 EXAMPLE = ROOT / "examples" / "train.py"
 SCRIPTS = HERE / "scripts"
 RELEASES = ["newest", "oldest"]
-JOB_SECONDS = 280
+JOB_SECONDS = 900
 ENVIRONMENT = {
     "PYTHONPATH": str(BUILD / "python"),
     "OMP_NUM_THREADS": "1",

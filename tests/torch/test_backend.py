@@ -3,7 +3,9 @@
 
 import pytest
 
-from jobs import RELEASES, run_checks
+from jobs import JOB_SECONDS, RELEASES, run_checks
+
+pytestmark = pytest.mark.time_limit(JOB_SECONDS + 60)
 
 PLACEMENTS = {
     "2 ranks": {"hosts": 2},

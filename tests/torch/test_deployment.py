@@ -19,7 +19,7 @@ from jobs import (
 )
 from sml_local.job import Job
 
-pytestmark = [pytest.mark.slow, pytest.mark.time_limit(600)]
+pytestmark = [pytest.mark.slow, pytest.mark.time_limit(JOB_SECONDS + 60)]
 
 GRADIENT_BYTES = 20 * 512 * 512 * 4  # over the steps of scripts/regression.py
 

@@ -6,6 +6,7 @@ not use it. One tensor in the right layout is used where it lies. Anything else 
 through scratch space that the daemon uses in place.
 """
 
+import errno
 import functools
 import math
 from collections.abc import Sequence
@@ -20,6 +21,9 @@ from ._tensors import Coding, is_direct, moved, pack, plain, reduced, unpack
 from ._work import Work
 
 Side = Sequence[Tensor]
+
+# From this size on, packing a list costs more than naming each of its tensors in an alltoallv.
+_LARGE_RUN_BYTES = 256 << 10
 
 
 _codings: dict[tuple[torch.dtype, int], Coding] = {}  # by type and the operation's hash
@@ -90,16 +94,33 @@ def allgather(work: Work, pairs: Sequence[tuple[Tensor, Side]]) -> None:
             _move(work, sml.ALLGATHER, [source], targets, source.numel())
 
 
+def gather_single(work: Work, source: Tensor, target: Tensor, root: int) -> None:
+    targets = [target] if work.rank == root else []
+    if targets:
+        _check_runs("output", targets, work.size, source.numel())
+    _move(work, sml.GATHER, [source], targets, source.numel(), root)
+
+
 def gather(work: Work, source: Tensor, targets: Side, root: int) -> None:
     if work.rank == root:
         _check_runs("output", targets, work.size, source.numel())
-    _move(work, sml.GATHER, [source], targets if work.rank == root else [], source.numel(), root)
+    else:
+        targets = []
+    if source.nbytes < _LARGE_RUN_BYTES:
+        _move(work, sml.GATHER, [source], targets, source.numel(), root)
+    else:
+        _exchange(work, _only_at(work, root, source), _each_rank(work, targets, source))
 
 
 def scatter(work: Work, sources: Side, target: Tensor, root: int) -> None:
     if work.rank == root:
         _check_runs("input", sources, work.size, target.numel())
-    _move(work, sml.SCATTER, sources if work.rank == root else [], [target], target.numel(), root)
+    else:
+        sources = []
+    if target.nbytes < _LARGE_RUN_BYTES:
+        _move(work, sml.SCATTER, sources, [target], target.numel(), root)
+    else:
+        _exchange(work, _each_rank(work, sources, target), _only_at(work, root, target))
 
 
 def alltoall_single(
@@ -108,7 +129,14 @@ def alltoall_single(
     # Always the uneven form: a rank cannot tell whether the others have passed splits.
     in_counts = _split_counts(work, "input", source, in_splits)
     out_counts = _split_counts(work, "output", target, out_splits)
-    _move_uneven(work, [source], in_counts, [target], out_counts)
+    (source,), (target,) = (_checked(work, [t], source.dtype) for t in (source, target))
+    if not (
+        in_counts[work.rank] * source.itemsize >= _LARGE_RUN_BYTES
+        and source.is_contiguous()
+        and target.is_contiguous()
+        and _exchange_unpacked(work, _split(source, in_counts), _split(target, out_counts))
+    ):
+        _move_uneven(work, [source], in_counts, [target], out_counts)
 
 
 def alltoall(work: Work, sources: Side, targets: Side) -> None:
@@ -117,7 +145,7 @@ def alltoall(work: Work, sources: Side, targets: Side) -> None:
             f"sml: all_to_all got {len(sources)} inputs and {len(targets)} outputs; it needs one "
             f"of each for each of the {work.size} ranks."
         )
-    _move_uneven(work, sources, _counts(sources), targets, _counts(targets))
+    _exchange(work, sources, targets)
 
 
 def send(work: Work, tensor: Tensor, peer: int, tag: int) -> None:
@@ -134,6 +162,21 @@ def barrier(work: Work) -> None:
 
 def _counts(tensors: Side) -> list[int]:
     return [tensor.numel() for tensor in tensors]
+
+
+def _only_at(work: Work, root: int, tensor: Tensor) -> Side:
+    nothing = tensor.new_empty(0)
+    return [tensor if rank == root else nothing for rank in range(work.size)]
+
+
+def _each_rank(work: Work, tensors: Side, like: Tensor) -> Side:
+    if tensors and len(tensors) != work.size:
+        raise ValueError(f"sml: The list needs one tensor for each of the {work.size} ranks.")
+    return tensors or [like.new_empty(0)] * work.size
+
+
+def _split(tensor: Tensor, counts: list[int]) -> list[Tensor]:
+    return list(torch.split(tensor.detach().view(-1), counts))
 
 
 def _is_uneven(work: Work, tensors: Side) -> bool:
@@ -212,6 +255,61 @@ def _move_uneven(
     _post(work, call, coding, sources, list(targets))
 
 
+def _exchange(work: Work, sources: Side, targets: Side) -> None:
+    """One tensor to and from each rank."""
+    dtype = sources[0].dtype
+    sources, targets = _checked(work, sources, dtype), _checked(work, targets, dtype)
+    if not _exchange_unpacked(work, list(sources), list(targets)):
+        _move_uneven(work, sources, _counts(sources), targets, _counts(targets))
+
+
+def _exchange_unpacked(work: Work, sources: list[Tensor], targets: list[Tensor]) -> bool:
+    """Names each tensor where it lies, and copies this rank's own directly. False if it cannot."""
+    dtype = sources[0].dtype
+    if work.device.type != "cpu" or not all(
+        is_direct(tensor, dtype) and tensor.data_ptr() % dtype.itemsize == 0
+        for tensor in (*sources, *targets)
+    ):
+        return False
+    own_source, own_target = sources[work.rank], targets[work.rank]
+    sources[work.rank] = targets[work.rank] = own_source.new_empty(0)
+    if (
+        own_source.numel() != own_target.numel()
+        or any(_overlap(own_source, target) for target in targets)
+        or any(_overlap(own_target, other) for other in (own_source, *sources, *targets))
+    ):
+        return False
+    coding = moved(dtype)
+    call = sml.Call(0, sml.ALLTOALLV, coding.dtype)
+    call.input, call.in_counts, call.in_offsets = _describe_runs(sources, coding)
+    call.output, call.out_counts, call.out_offsets = _describe_runs(targets, coding)
+    try:
+        work.post(call, (sources, targets), None)
+    except sml.Error as error:
+        if error.errno == errno.EINVAL:  # runs overlap, or lie in different shared buffers
+            return False
+        raise
+    unpack(own_source.view(-1), [own_target])
+    return True
+
+
+def _overlap(a: Tensor, b: Tensor) -> bool:
+    start = max(a.data_ptr(), b.data_ptr())
+    return start < min(a.data_ptr() + a.nbytes, b.data_ptr() + b.nbytes)
+
+
+def _describe_runs(tensors: Side, coding: Coding) -> tuple[int, Any, Any]:
+    """The lowest address, and each tensor's count and offset from it in sml's elements."""
+    base = min((tensor.data_ptr() for tensor in tensors if tensor.numel()), default=0)
+    element = sml.DTYPE_BYTES[coding.dtype]
+    offsets = [(tensor.data_ptr() - base) // element if tensor.numel() else 0 for tensor in tensors]
+    return (
+        base,
+        sml.sizes([tensor.numel() * coding.scale for tensor in tensors]),
+        sml.sizes(offsets),
+    )
+
+
 def _post(work: Work, call: sml.Call, coding: Coding, sources: Side, targets: Side) -> None:
     """The call is in place if sources and targets are the same list."""
     in_place = sources is targets
@@ -251,10 +349,10 @@ def _checked(work: Work, tensors: Side, dtype: torch.dtype) -> Side:
 
 
 def _overlap_is_refused(work: Work, call: sml.Call, source: Tensor, target: Tensor) -> bool:
+    if not _overlap(source, target):
+        return False
     small, large = (source, target) if source.nbytes <= target.nbytes else (target, source)
     offset = small.data_ptr() - large.data_ptr()
-    if offset >= large.nbytes or offset + small.nbytes <= 0:
-        return False
     own_run = 0 if small.nbytes == large.nbytes else work.rank * small.nbytes
     return bool(call.collective == sml.ALLTOALLV or offset != own_run)
 

@@ -144,7 +144,8 @@ class ProcessGroupSml(dist.ProcessGroup):
         return self._launch(_collectives.gather, arguments, source, targets, opts)
 
     def gather_single(self, output: Tensor, source: Tensor, opts: Any = None) -> Work:
-        return self.gather([[output]], [source], opts)
+        arguments = source, output, self._root(opts)
+        return self._launch(_collectives.gather_single, arguments, source, [output], opts)
 
     def scatter(self, outputs: Tensors | Tensor, inputs: Any, opts: Any = None) -> Work:
         output = _only(outputs)

@@ -115,6 +115,30 @@ def check_overlapping_inputs_and_outputs(world):
     assert torch.equal(exchanged, ranks)
 
 
+def check_large_lists_that_overlap_or_lie_in_shared_memory(world):
+    from smlclient.pytorch import empty
+
+    count, ranks = 100_000, range(world.size)
+    for make in (lambda: empty(count), lambda: torch.empty(count, device=world.device)):
+        parts = [make().fill_(rank) for rank in ranks]
+        dist.scatter(parts[1], parts if world.rank == 0 else None, 0)
+        assert_all(parts[1], world.rank)
+        dist.gather(parts[1], parts if world.rank == 0 else None, 0)
+        for rank in ranks if world.rank == 0 else ():
+            assert_all(parts[rank], rank)
+
+        parts = [make().fill_(10 * world.rank + rank) for rank in ranks]
+        dist.all_to_all(parts[::-1], parts)
+        for rank, part in enumerate(parts[::-1]):
+            assert_all(part, 10 * rank + world.rank)
+
+
+def check_gather_single(world):
+    output = world.full(-1, world.size if world.rank == 1 else 0)
+    dist.group.WORLD.gather_single(output, world.full(world.rank, 1), 1).wait()
+    assert output.tolist() == (list(range(world.size)) if world.rank == 1 else [])
+
+
 def check_uneven_lists(world):
     parts = [world.full(0, rank + 1) for rank in range(world.size)]
     dist.all_gather(parts, world.full(world.rank + 1, world.rank + 1))
