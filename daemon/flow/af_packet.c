@@ -13,7 +13,7 @@
 
 #define SEND_BUFFER_BYTES (4 << 20)
 
-/* The daemon opens no packet socket of its own. */
+/* The daemon has opened none of its own by then. */
 static bool
 is_packet_socket(int fd, const void *unused)
 {
@@ -58,21 +58,33 @@ attach_filter(int socket, const struct station *station)
 	setsockopt(socket, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof(program));
 }
 
-bool
-af_packet_adopt(int *sockets, uint32_t queues, const struct station *station)
+/* These only save work, so the port runs without any that the kernel refuses. */
+void
+af_packet_tune(int socket, const struct station *station)
 {
 	int bytes = SEND_BUFFER_BYTES;
 
+	attach_filter(socket, station);
+	if (setsockopt(socket, SOL_SOCKET, SO_SNDBUFFORCE, &bytes, sizeof(bytes)) != 0)
+		setsockopt(socket, SOL_SOCKET, SO_SNDBUF, &bytes, sizeof(bytes));
+}
+
+void
+af_packet_mute(int socket)
+{
+	struct sock_filter reject = BPF_STMT(BPF_RET, 0);
+	struct sock_fprog program = {1, &reject};
+
+	setsockopt(socket, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof(program));
+}
+
+bool
+af_packet_adopt(int *sockets, uint32_t queues, const struct station *station)
+{
 	if (driver_sockets_find(is_packet_socket, NULL, sockets, queues) != queues)
 		return false;
-	/* These only save work, so the port runs without any that the kernel refuses. */
-	for (uint32_t queue = 0; queue < queues; queue++) {
-		int socket = sockets[queue];
-
-		attach_filter(socket, station);
-		if (setsockopt(socket, SOL_SOCKET, SO_SNDBUFFORCE, &bytes, sizeof(bytes)) != 0)
-			setsockopt(socket, SOL_SOCKET, SO_SNDBUF, &bytes, sizeof(bytes));
-	}
+	for (uint32_t queue = 0; queue < queues; queue++)
+		af_packet_tune(sockets[queue], station);
 	return true;
 }
 

@@ -4,7 +4,11 @@
 
 #include "flow/frame.h"
 
-/* Stores the socket of each queue, and has the kernel copy only the station's frames to them. */
+/* Has the kernel copy only the station's frames to the socket, or none at all. */
+void af_packet_tune(int socket, const struct station *station);
+void af_packet_mute(int socket);
+
+/* Finds and tunes the socket of each queue. */
 bool af_packet_adopt(int *sockets, uint32_t queues, const struct station *station);
 
 /* Frames that found the ring full since the last call. Also clears the error of a link gone down.

@@ -102,6 +102,29 @@ complete_memif(struct builder *builder)
 	return check_slot(builder, "bsize", slot_bytes, devargs->frame_bytes);
 }
 
+/* The driver refuses an argument that it does not know. */
+static int
+take_gso(struct builder *builder)
+{
+	const char *value = given_text(builder, "gso", "0");
+	char *argument = strstr(builder->devargs->text, ",gso=");
+
+	builder->devargs->gso = strcmp(value, "1") == 0;
+	if (!builder->devargs->gso && strcmp(value, "0") != 0)
+		return error_set(builder->error, -EINVAL, "port.device has gso=%s; write 0 or 1",
+				 value);
+	if (builder->devargs->gso && builder->settings->port.vlan != 0)
+		return error_set(builder->error, -EINVAL,
+				 "gso=1 writes no VLAN tags; leave port.vlan out, and give the "
+				 "VLAN's own interface as iface");
+	if (argument != NULL) {
+		const char *rest = argument + strlen(",gso=") + strlen(value);
+
+		memmove(argument, rest, strlen(rest) + 1);
+	}
+	return 0;
+}
+
 static int
 complete_af_packet(struct builder *builder)
 {
@@ -110,7 +133,7 @@ complete_af_packet(struct builder *builder)
 	uint32_t slot_bytes = default_number(builder, "framesz", roundup(needed, 2 * KIB));
 	uint32_t block_bytes = slot_bytes;
 
-	if (check_slot(builder, "framesz", slot_bytes, needed) != 0)
+	if (check_slot(builder, "framesz", slot_bytes, needed) != 0 || take_gso(builder) != 0)
 		return builder->error->code;
 	if (builder->devargs->interface[0] == '\0')
 		return error_set(builder->error, -EINVAL,
@@ -121,9 +144,9 @@ complete_af_packet(struct builder *builder)
 	while (block_bytes % (uint32_t)getpagesize() != 0)
 		block_bytes += slot_bytes;
 	block_bytes = default_number(builder, "blocksz", block_bytes);
-	default_number(
-		builder, "framecnt",
-		roundup(AF_PACKET_RING_BYTES / slot_bytes, MAX(block_bytes / slot_bytes, 1)));
+	default_number(builder, "framecnt",
+		       roundup(builder->devargs->gso ? 1 : AF_PACKET_RING_BYTES / slot_bytes,
+			       MAX(block_bytes / slot_bytes, 1)));
 	default_number(builder, "qpairs",
 		       settings->port.steering == STEERING_SINGLE ? 1 : settings->lcores.count);
 	/* The interface's shaping and fair queueing apply to us too, and tcpdump sees our frames.

@@ -34,6 +34,7 @@ struct devargs {
 		bool is_file;
 		bool is_server;
 	} memif;
+	bool gso;	      /* our own argument to af_packet; see gso.h */
 	uint32_t frame_bytes; /* what a buffer must hold for this device and MTU */
 };
 

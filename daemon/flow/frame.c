@@ -32,6 +32,7 @@ enum {
 };
 enum { UDP_DESTINATION = 2, UDP_LENGTH = 4, UDP_CHECKSUM = 6, UDP_BYTES = 8 };
 enum { ICMP_CHECKSUM = 2 };
+enum { PLAIN_IPV4 = IPVERSION << 4 | FRAME_IP_BYTES / 4 }; /* a header's first byte */
 
 static const uint8_t arp_for_ipv4[ARP_OPERATION] = {0, ARPHRD_ETHER, 8, 0, MAC_BYTES, 4};
 
@@ -103,7 +104,7 @@ station_prepare(struct station *station)
 	}
 	ip = station->headers + station->link_bytes;
 	store16(ip - ETHER_TYPE_LEN, ETHERTYPE_IP);
-	ip[0] = IPVERSION << 4 | FRAME_IP_BYTES / 4;
+	ip[0] = PLAIN_IPV4;
 	ip[IPV4_SERVICE] = (uint8_t)(station->dscp << 2);
 	store16(ip + IPV4_FRAGMENT, IP_DF);
 	ip[IPV4_TTL] = IPDEFTTL;
@@ -309,4 +310,45 @@ frame_write_arp(const struct station *station, uint8_t *out, const struct arp *a
 	if (!arp->is_request)
 		mac_store(body + ARP_TARGET_MAC, to_mac);
 	store32(body + ARP_TARGET_IP, arp->target_ip);
+}
+
+bool
+frame_is_plain_udp(const uint8_t *frame)
+{
+	const uint8_t *ip = frame + ETHER_HDR_LEN;
+
+	return load16(frame + ETHER_TYPE) == ETHERTYPE_IP && ip[0] == PLAIN_IPV4 &&
+	       ip[IPV4_PROTOCOL] == IPPROTO_UDP;
+}
+
+bool
+frame_is_from_ports(const uint8_t *frame, const struct port_range *ports)
+{
+	return (uint32_t)load16(frame + ETHER_HDR_LEN + FRAME_IP_BYTES) - ports->first <
+	       ports->count;
+}
+
+bool
+frame_is_same_flow(const uint8_t *frame, const uint8_t *other)
+{
+	const size_t from = ETHER_HDR_LEN + IPV4_SOURCE;
+	const size_t to = ETHER_HDR_LEN + FRAME_IP_BYTES + UDP_LENGTH;
+
+	return frame_is_plain_udp(other) && memcmp(frame + from, other + from, to - from) == 0;
+}
+
+void
+frame_resize_udp(uint8_t *frame, uint32_t payload_bytes)
+{
+	uint8_t *ip = frame + ETHER_HDR_LEN;
+	uint8_t *udp = ip + FRAME_IP_BYTES;
+	uint16_t unfinished = checksum_fold(pseudo_header_sum(load32(ip + IPV4_SOURCE),
+							      load32(ip + IPV4_DESTINATION),
+							      UDP_BYTES + payload_bytes));
+
+	store16(ip + IPV4_LENGTH, IP_UDP_HEADER_BYTES + payload_bytes);
+	store16(ip + IPV4_CHECKSUM, 0);
+	store_checksum(ip + IPV4_CHECKSUM, checksum_add(ip, FRAME_IP_BYTES));
+	store16(udp + UDP_LENGTH, UDP_BYTES + payload_bytes);
+	memcpy(udp + UDP_CHECKSUM, &unfinished, sizeof(unfinished));
 }

@@ -80,3 +80,15 @@ uint8_t *frame_wrap_ping_reply(const struct station *station, const struct packe
 /* Writes FRAME_ARP_BYTES. */
 void frame_write_arp(const struct station *station, uint8_t *out, const struct arp *arp,
 		     uint64_t to_mac);
+
+/* ---- For joining and cutting up untagged frames, which must have room for UDP's header. ---- */
+
+/* UDP over IPv4 without options. The functions below need that. */
+bool frame_is_plain_udp(const uint8_t *frame);
+bool frame_is_from_ports(const uint8_t *frame, const struct port_range *ports);
+
+/* Whether other is UDP too, with the same addresses and ports. */
+bool frame_is_same_flow(const uint8_t *frame, const uint8_t *other);
+
+/* Sets the lengths and IP's checksum, and leaves UDP's unfinished. */
+void frame_resize_udp(uint8_t *frame, uint32_t payload_bytes);

@@ -144,6 +144,11 @@ start_device(struct port *port, struct error *error)
 		if (!port->has_queue_fds)
 			return error_set(error, -ENOENT, "af_packet needs /proc; mount it");
 	}
+	if (port->devargs.gso) {
+		port->gso = gso_open(port->queue_fds, device, &port->station, error);
+		if (port->gso == NULL)
+			return error->code;
+	}
 	wake_attach_queues(port);
 	log_info("port %s (%s, %s): %s/%u, MTU %u, %u queue%s, steering \"%s\"%s%s%s",
 		 port->devargs.name, device->info.driver_name, mac_text(port->station.mac).text,
@@ -171,8 +176,8 @@ tune_data_path(struct port *port)
 	const struct device *device = &port->device;
 
 	port->offloaded_checksum = device->offloads_checksum;
-	port->software_checksum =
-		!device->offloads_checksum && !(device->quirks & QUIRK_INCORRUPTIBLE);
+	port->software_checksum = !device->offloads_checksum && port->gso == NULL &&
+				  !(device->quirks & QUIRK_INCORRUPTIBLE);
 	port->neighbours.kernel_answers = kernel_shares_address(&port->kernel);
 	port->kernel_resolves =
 		port->neighbours.kernel_answers && port->steering.rung == STEERING_ISOLATED;
@@ -279,6 +284,7 @@ port_close(struct port *port)
 		rte_ring_free(worker->outbox);
 		free(worker->backlog.frames);
 	}
+	gso_close(port->gso, port->device.plan.queues);
 	pool_destroy(&port->pool);
 	kernel_close(&port->kernel);
 	free(port);

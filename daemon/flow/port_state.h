@@ -5,6 +5,7 @@
 #include "core/counter.h"
 #include "flow/capture.h"
 #include "flow/gate.h"
+#include "flow/gso.h"
 #include "flow/kernel.h"
 #include "flow/neighbours.h"
 #include "flow/port.h"
@@ -61,6 +62,7 @@ struct port {
 	struct device device;
 	int queue_fds[DEVICE_MAX_QUEUES]; /* readable while frames wait, if has_queue_fds */
 	bool has_queue_fds;
+	struct gso_queue *gso; /* if not NULL, they stand in for the driver's queues */
 	bool wakes_on_arrival;
 	bool software_checksum;
 	bool offloaded_checksum;

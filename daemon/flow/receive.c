@@ -10,6 +10,7 @@ static uint32_t
 poll_queues(struct port_worker *worker, struct rte_mbuf **frames, uint32_t room)
 {
 	const struct device *device = &worker->port->device;
+	struct gso_queue *gso = worker->port->gso;
 	uint32_t pollers = device->plan.pollers;
 	uint32_t first = worker->turn < device->plan.queues && worker->turn > worker->index
 				 ? worker->turn
@@ -21,8 +22,11 @@ poll_queues(struct port_worker *worker, struct rte_mbuf **frames, uint32_t room)
 		return 0;
 	/* Vector drivers return nothing when asked for fewer than eight. */
 	do {
-		count += rte_eth_rx_burst(device->id, (uint16_t)queue, frames + count,
-					  (uint16_t)(room - count));
+		uint16_t most = (uint16_t)(room - count);
+
+		count += gso != NULL ? gso_receive(&gso[queue], frames + count, most)
+				     : rte_eth_rx_burst(device->id, (uint16_t)queue, frames + count,
+							most);
 		queue = queue + pollers < device->plan.queues ? queue + pollers : worker->index;
 	} while (queue != first && room - count >= 8);
 	worker->turn = queue;

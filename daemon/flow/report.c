@@ -80,6 +80,8 @@ port_get_stats(struct port *port, struct port_stats *stats)
 	};
 	for (uint32_t worker = 0; worker < port->worker_count; worker++)
 		add_worker_stats(&port->workers[worker].counters, stats);
+	for (uint32_t queue = 0; port->gso != NULL && queue < port->device.plan.queues; queue++)
+		stats->nic_tx_errors += counter_get(&port->gso[queue].tx_errors);
 }
 
 int

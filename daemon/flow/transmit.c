@@ -76,12 +76,13 @@ send_burst(struct port_worker *worker, struct rte_mbuf **frames, uint16_t count)
 	for (uint16_t i = 0; i < count; i++)
 		bytes += frames[i]->pkt_len;
 	errno = 0;
-	sent = rte_eth_tx_burst(port->device.id, queue, frames, count);
+	sent = port->gso != NULL ? gso_send(&port->gso[queue], frames, count)
+				 : rte_eth_tx_burst(port->device.id, queue, frames, count);
 	/*
 	 * When it pushes back after taking some frames, the kernel reports only its success, so any
 	 * burst of several may have left some behind.
 	 */
-	if (port->devargs.kind == DEVICE_AF_PACKET)
+	if (port->devargs.kind == DEVICE_AF_PACKET && port->gso == NULL)
 		worker->kernel_holds_frames = sent > 1 || af_packet_was_pushed_back(errno);
 	for (uint16_t i = sent; i < count; i++)
 		bytes -= frames[i]->pkt_len;

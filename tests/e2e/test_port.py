@@ -23,6 +23,7 @@ from sml_local import ClusterError
 
 SOL_PACKET, PACKET_AUXDATA, ETH_P_ALL = 263, 8, 3
 FIRST_LANE_PORT = 7740
+GSO = "net_af_packet0,iface=eth0,gso=1"
 
 
 def word_sum(data):
@@ -175,3 +176,35 @@ def test_dpdk_leaves_no_files(make_cluster):
     assert cluster.stop() == {}
     left = {path.name for path in Path(cluster.directory).rglob("*")}
     assert not left & {"dpdk", "memif.sock"}
+
+
+def sniff_large_frame(rank, mtu):
+    with socket.socket(socket.AF_PACKET, socket.SOCK_DGRAM, socket.htons(ETH_P_ALL)) as tap:
+        tap.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4 << 20)
+        rank.reach("listening")
+        while True:
+            packet = tap.recv(65536)
+            if len(packet) > mtu and packet[9] == socket.IPPROTO_UDP:
+                return len(packet)
+
+
+@pytest.mark.parametrize("mtu", [1500, 9000])
+def test_gso_joins_datagrams_and_cuts_them_up_again(make_cluster, mtu):
+    cluster = make_cluster(hosts=3, lcores=[1, 2, 3], mtu=mtu, settings={"port.device": GSO})
+    sniffer = RankJob(cluster, sniff_large_frame, mtu, placement=[1])
+    sniffer.wait_for("listening")
+    # Sizes whose datagrams differ in length, which the receiver must follow.
+    cluster.run(["sml-perf", "-b", "4", "-e", "4M", "-f", "7", "-n", "2", "-w", "0"])
+    assert sniffer.results(timeout=30)[0] > mtu
+    for host in cluster.hosts:
+        assert (counter(host, "rx_malformed"), counter(host, "rx_handed_over")) == (0, 0)
+    [reply] = run_ranks(cluster, ping, "10.77.1.1", b"x" * 1400, placement=[1])
+    assert reply[8:] == b"x" * 1400
+
+
+def test_gso_is_ordinary_datagrams_once_the_kernel_has_cut_it_up(make_cluster):
+    """As on a real wire, where the peer may be any kind of port."""
+    cluster = make_cluster(link="veth", host_settings={0: {"port.device": GSO}})
+    shell(cluster.hosts[0], "ip link set eth0 gso_max_segs 1")
+    allreduce(cluster)
+    assert [counter(host, "rx_malformed") for host in cluster.hosts] == [0, 0]

@@ -73,6 +73,8 @@ given_arguments_are_kept_unless_they_cannot_work(void)
 	CU_ASSERT(fails_with(parse("net_memif0,rsize=14", 1500), "2 GiB"));
 	CU_ASSERT(fails_with(parse("net_memif0,role=boss", 1500), "role=server"));
 	CU_ASSERT(fails_with(parse("net_af_packet0,iface=a,framesz=0", 1500), "leave framesz out"));
+	CU_ASSERT_EQUAL(parse("net_af_packet0,gso=1,iface=a", 1500), 0);
+	CU_ASSERT(devargs.gso && strstr(devargs.text, "net_af_packet0,iface=a,") != NULL);
 	CU_ASSERT(fails_with(parse("net_af_packet0", 1500), "iface=NAME"));
 	CU_ASSERT(fails_with(parse("net_tap0,remote=a_name_that_is_too_long", 1500), "too long"));
 }
