@@ -70,8 +70,9 @@ struct group {
 	struct rank_memory *memories;
 	struct neighbour **neighbours;
 	uint32_t lanes_proved, lanes_drained, lanes_stopped;
-	uint32_t window;		 /* packets a lane */
-	uint32_t buffers;		 /* lent to it */
+	uint32_t window;  /* packets a lane */
+	uint32_t buffers; /* lent to it */
+	bool lends_input;
 	struct switchml_group *switchml; /* NULL unless a switch takes its sums */
 
 	/* While finding out who is late. */

@@ -57,6 +57,7 @@ reserve_buffers(struct group *group, struct error *error)
 				 control->self.name, layout->hosts,
 				 aggregates ? " and aggregator.budget_mib" : "");
 	}
+	group->lends_input = port.sends_borrowed;
 	group->buffers = lanes * window_buffers(layout, group->window);
 	control->buffers_lent += group->buffers;
 	control->buffers_aggregating += aggregates ? group->buffers : 0;
@@ -114,6 +115,7 @@ prepare_lane(struct group *group, uint32_t index)
 		.switchml = switchml_group_setup(group),
 		.index = index,
 		.window = group->window,
+		.lends_input = group->lends_input,
 		/* A little after the control connection's, which tells better if a whole host has
 		   died. */
 		.path_timeout_ns = control_silence_ms(group->control) * NS_PER_MS * 9 / 8,

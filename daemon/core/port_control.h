@@ -24,6 +24,7 @@ struct port_info {
 	uint32_t speed_mbps; /* configured, else reported; 0 if unknown */
 	bool link_up;
 	bool sleeps_on_interrupts;
+	bool sends_borrowed;   /* a packet that borrows its payload saves a copy */
 	bool address_conflict; /* another station has lately claimed our address */
 	uint8_t conflict_mac[MAC_BYTES];
 	uint32_t buffer_bytes;

@@ -92,6 +92,7 @@ complete_memif(struct builder *builder)
 	devargs->memif.is_file =
 		strcmp(default_text(builder, "socket-abstract", socket[0] == '/' ? "no" : "yes"),
 		       "no") == 0;
+	devargs->memif.copies = strcmp(given_text(builder, "zero-copy", "no"), "no") == 0;
 	order = default_number(builder, "rsize", rte_log2_u32(slots * 2 / 3));
 	slot_bytes = default_number(builder, "bsize", MEMIF_SLOT_BYTES);
 	/* The driver adds up its rings' sizes in 32 bits. */

@@ -33,6 +33,7 @@ struct devargs {
 		char socket[sizeof(((struct sockaddr_un *)0)->sun_path)];
 		bool is_file;
 		bool is_server;
+		bool copies; /* it is done with a frame when the burst returns */
 	} memif;
 	bool gso;	      /* our own argument to af_packet; see gso.h */
 	uint32_t frame_bytes; /* what a buffer must hold for this device and MTU */

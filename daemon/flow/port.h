@@ -45,7 +45,7 @@ struct port_path {
 /*
  * Queues a packet from port_packet_alloc(), at most once; like any network it may drop it. With
  * keep, the caller may go on reading the payload and must free the packet. Otherwise the port frees
- * it.
+ * it. Borrowed bytes are read only during the call; info.sends_borrowed says if they save a copy.
  */
 void port_send(struct port_worker *worker, struct packet *packet, const struct port_path *path,
 	       bool keep);

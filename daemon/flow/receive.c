@@ -145,7 +145,7 @@ sort_frames(struct port_worker *worker, struct rte_mbuf **frames, uint32_t count
 		rte_prefetch0(rte_pktmbuf_mtod(frames[i], const void *));
 	for (uint32_t i = 0; i < count; i++) {
 		struct packet *packet = packet_of(frames[i]);
-		struct frame_contents contents;
+		struct frame_contents contents = {0};
 		enum frame_kind kind = parse(port, frames[i], &contents);
 		uint32_t owner;
 

@@ -222,6 +222,38 @@ transmit_arp_requests(struct port_worker *worker)
 		neighbours_send_requests(&port->neighbours, worker->now_ns, broadcast, worker);
 }
 
+/*
+ * memif has copied a frame by the time it returns, so a borrowed payload can be a second segment
+ * for the length of the call. Returns false if the frame must wait, and therefore be made whole.
+ */
+static bool
+send_borrowed(struct port_worker *worker, struct rte_mbuf *head, const struct packet *packet)
+{
+	struct port *port = worker->port;
+	/* The driver drops one reference, and so never returns it to a pool. */
+	struct rte_mbuf tail = {.buf_addr = (void *)packet->borrowed,
+				.data_len = (uint16_t)packet->borrowed_bytes,
+				.nb_segs = 1};
+	bool sent = false;
+
+	port_flush(worker);
+	if (transmit_is_pending(worker) || worker->index >= port->device.plan.queues ||
+	    atomic_load(&port->capture) != NULL ||
+	    !atomic_load_explicit(&port->link_up, memory_order_relaxed) ||
+	    !gate_enter(&port->gate, worker->index))
+		return false;
+	rte_mbuf_refcnt_set(&tail, 2);
+	head->next = &tail;
+	head->nb_segs = 2;
+	head->data_len -= tail.data_len;
+	sent = send_burst(worker, &head, 1) == 1;
+	head->next = NULL;
+	head->nb_segs = 1;
+	head->data_len += tail.data_len;
+	gate_leave(&port->gate, worker->index);
+	return sent;
+}
+
 void
 port_send(struct port_worker *worker, struct packet *packet, const struct port_path *path,
 	  bool keep)
@@ -229,6 +261,8 @@ port_send(struct port_worker *worker, struct packet *packet, const struct port_p
 	struct port *port = worker->port;
 	struct rte_mbuf *mbuf = mbuf_of(packet);
 	uint64_t mac = neighbour_mac(path->neighbour);
+	/* Without keep, the driver would free the mbuf while it has a segment on our stack. */
+	bool lends = packet->borrowed != NULL && keep && port->devargs.memif.copies;
 
 	if (keep)
 		rte_mbuf_refcnt_update(mbuf, 1);
@@ -238,6 +272,8 @@ port_send(struct port_worker *worker, struct packet *packet, const struct port_p
 		transmit_arp_requests(worker);
 		return;
 	}
+	if (!lends)
+		packet_gather(packet->data, packet);
 	packet->source_port = path->source_port;
 	packet->destination_port = path->destination_port;
 	set_frame_bounds(mbuf,
@@ -249,5 +285,9 @@ port_send(struct port_worker *worker, struct packet *packet, const struct port_p
 		mbuf->tx_offload = rte_mbuf_tx_offload(port->station.link_bytes, FRAME_IP_BYTES, 0,
 						       0, 0, 0, 0);
 	}
+	if (lends && send_borrowed(worker, mbuf, packet))
+		return;
+	if (lends)
+		packet_gather(packet->data, packet);
 	transmit_frame(worker, mbuf);
 }
