@@ -56,7 +56,10 @@ make_datagram(uint16_t vlan, uint16_t port, const char *text)
 {
 	static uint8_t buffer[HEADROOM + 256];
 	struct station sender = make_station(1, vlan);
-	struct packet packet = {buffer + HEADROOM, (uint32_t)strlen(text), 0, 50000, port};
+	struct packet packet = {.data = buffer + HEADROOM,
+				.bytes = (uint32_t)strlen(text),
+				.source_port = 50000,
+				.destination_port = port};
 	uint8_t *start;
 
 	memcpy(packet.data, text, packet.bytes);
