@@ -32,7 +32,7 @@ const struct key config_keys[] = {
 	KEY(control.port, value_number, RANGE(1, UINT16_MAX)),
 	KEY(control.advertise, value_ip),
 	KEY(control.key_file, value_string, RANGE(0, PATH_MAX - 1)),
-	KEY(control.peer_timeout_ms, value_number, RANGE(100, 3600000)),
+	KEY(control.peer_timeout_ms, value_number, RANGE(1000, 3600000)),
 
 	KEY(port.device, value_string, RANGE(0, 1023)),
 	KEY(port.kernel_interface, value_string, RANGE(0, IF_NAMESIZE - 1)),

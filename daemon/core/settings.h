@@ -72,7 +72,7 @@ struct settings {
 	struct {
 		enum choice hugepages; /* auto: for a PCI device only */
 		uint32_t buffers_mib;  /* 128: packet buffers, for each lcore */
-		uint32_t window_kib;   /* 1024: a lane's data in flight, over all peers */
+		uint32_t window_kib;   /* 1024: a group's data in flight on an lcore */
 	} memory;
 
 	struct {
