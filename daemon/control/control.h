@@ -69,6 +69,7 @@ struct control {
 	LIST_HEAD(, held_enrolment) held_enrolments;
 
 	struct stats_socket *stats_socket;
+	struct metrics_server *metrics_server; /* NULL while metrics are off */
 	LIST_HEAD(, survey) surveys;
 	LIST_HEAD(, ping) pings;
 	LIST_HEAD(, ended_group) ended_groups; /* the last few, newest first */

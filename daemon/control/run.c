@@ -125,6 +125,7 @@ on_tick(evutil_socket_t fd, short events, void *argument)
 	groups_tick(control);
 	surveys_tick(control);
 	pings_tick(control);
+	metrics_tick(control);
 	if (++loop->ticks % WATCHDOG_TICKS == 0) {
 		feed_watchdog(loop);
 	}
@@ -194,7 +195,7 @@ open_sockets(struct loop *loop, struct error *error)
 	loop->peers = listener_open_tcp(control, settings->control.listen, settings->control.port,
 					"control", peer_accept, error);
 	if (loop->peers == NULL || control_check_socket(settings, error) != 0 ||
-	    stats_open(control, error) != 0) {
+	    stats_open(control, error) != 0 || metrics_open(control, error) != 0) {
 		return error->code;
 	}
 	loop->clients = listener_open_unix(control, "", SOCK_SEQPACKET, client_accept, error);
@@ -226,6 +227,7 @@ control_run(const struct settings *settings, struct port *port, struct lcores *l
 	}
 	listener_close(loop.clients);
 	listener_close(loop.peers);
+	metrics_close(control);
 	stats_close(control);
 	rendezvous_free(control);
 	peers_free(control);

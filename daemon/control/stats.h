@@ -7,6 +7,8 @@
 
 #include "control/group.h"
 
+#include <event2/buffer.h>
+
 /* Raised only when a field goes away or changes its meaning. */
 #define STATS_SCHEMA 1
 
@@ -99,6 +101,14 @@ void pings_tick(struct control *control);
 void stats_on_capture(struct asker *asker, json_t *request);
 void stats_on_frames(struct asker *asker, json_t *request);
 void capture_forget(const struct asker *asker);
+
+/* stats_metrics.c */
+void stats_write_metrics(struct control *control, struct evbuffer *out);
+
+/* stats_http.c. These do nothing unless metrics.port is set. */
+int metrics_open(struct control *control, struct error *error);
+void metrics_tick(struct control *control);
+void metrics_close(struct control *control);
 
 static inline uint64_t
 stats_clock_ns(clockid_t clock)
