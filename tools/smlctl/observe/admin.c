@@ -58,7 +58,7 @@ wait_until_idle(struct stats *stats, double timeout_s, json_t *reply)
 				timeout_s, of_work(reply).text);
 		}
 		pause_for(POLL_SECONDS);
-		status = ask(stats, json_pack("{ss}", "command", "status"), STATS_TIMEOUT_MS, &now);
+		status = ask_status(stats, &now);
 		if (status != EXIT_OK) {
 			return status;
 		}

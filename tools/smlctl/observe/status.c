@@ -15,11 +15,10 @@ show_port(const json_t *status)
 		print_line("Port     none, so groups are limited to this host");
 		return;
 	}
-	print_wrapped("Port     ", "%s at %s, link %s, %s, MTU %.0f, steering %s",
+	print_wrapped("Port     ", "%s at %s, %s, %s, MTU %.0f, steering %s",
 		      text_of(port, "device"), text_of(port, "address"),
-		      flag_of(port, "link_up") ? "up" : "DOWN",
-		      speed > 0 ? of_bit_rate(speed).text : "speed unknown", real_of(port, "mtu"),
-		      text_of(port, "steering"));
+		      flag_of(port, "link_up") ? "up" : "LINK DOWN", of_speed(speed).text,
+		      real_of(port, "mtu"), text_of(port, "steering"));
 	if (flag_of(port, "address_conflict")) {
 		print_line("         ANOTHER STATION CLAIMS THIS ADDRESS");
 	}
@@ -127,6 +126,23 @@ show_groups(const json_t *status)
 }
 
 static void
+show_failures(const json_t *ended_groups)
+{
+	json_t *group;
+	size_t index;
+
+	json_array_foreach (ended_groups, index, group) {
+		if (same(text_of(group, "state"), "failed")) {
+			print_wrapped(
+				"Failed   ", "%s, %s ago: %s", text_of(group, "name"),
+				of_duration((double)unix_now_ns() - real_of(group, "ended_unix_ns"))
+					.text,
+				text_of(group, "failure"));
+		}
+	}
+}
+
+static void
 show_peers(const json_t *peers)
 {
 	json_t *peer;
@@ -164,6 +180,7 @@ show(const json_t *status)
 	show_lcores(status);
 	show_trouble(json_object_get(status, "counters"));
 	show_clients(json_object_get(status, "clients"));
+	show_failures(json_object_get(status, "ended_groups"));
 	show_groups(status);
 	show_peers(json_object_get(status, "peers"));
 }

@@ -10,6 +10,7 @@
 #include <wchar.h>
 
 #define LINE_COLUMNS 80
+#define MIN_ID_DIGITS 4
 
 static volatile sig_atomic_t g_interrupted;
 
@@ -39,6 +40,93 @@ find_alike(const json_t *array, const json_t *model, const char *key)
 		}
 	}
 	return NULL;
+}
+
+json_t *
+matching_groups(const json_t *status, const char *key, const char *name)
+{
+	json_t *named = json_array(), *numbered = json_array(), *group;
+	size_t index;
+
+	json_array_foreach (json_object_get(status, key), index, group) {
+		char *shown = printable(text_of(group, "name"));
+
+		if (name == NULL || same(name, text_of(group, "name")) || same(name, shown)) {
+			json_array_append(named, group);
+		} else if (strlen(name) >= MIN_ID_DIGITS &&
+			   strncmp(name, text_of(group, "id"), strlen(name)) == 0) {
+			json_array_append(numbered, group);
+		}
+		free(shown);
+	}
+	if (json_array_size(named) == 0) {
+		json_array_extend(named, numbered);
+	}
+	json_decref(numbered);
+	return named;
+}
+
+int
+fail_for_no_group(const char *name)
+{
+	return fail(EXIT_FAILED,
+		    "this daemon has no group%s that you may see; 'smlctl status' lists them.",
+		    name != NULL ? textf(" \"%s\"", name) : "");
+}
+
+void
+put_real(json_t *object, const char *key, double value)
+{
+	json_object_set_new(object, key, json_real(value));
+}
+
+int
+compare_reals(double a, double b)
+{
+	return (a > b) - (a < b);
+}
+
+struct sorted_element {
+	json_t *value;
+	size_t index;
+	int (*compare)(const json_t *a, const json_t *b);
+};
+
+static int
+compare_elements(const void *one, const void *other)
+{
+	const struct sorted_element *a = one, *b = other;
+	int order = a->compare(a->value, b->value);
+
+	return order != 0 ? order : (a->index > b->index) - (a->index < b->index);
+}
+
+void
+sort_array(json_t *array, int (*compare)(const json_t *a, const json_t *b))
+{
+	size_t count = json_array_size(array);
+	struct sorted_element *elements = allocate(count, sizeof(*elements));
+
+	for (size_t i = 0; i < count; i++) {
+		elements[i] =
+			(struct sorted_element){json_incref(json_array_get(array, i)), i, compare};
+	}
+	qsort(elements, count, sizeof(*elements), compare_elements);
+	for (size_t i = 0; i < count; i++) {
+		json_array_set_new(array, i, elements[i].value);
+	}
+	free(elements);
+}
+
+void *
+allocate(size_t count, size_t bytes)
+{
+	void *memory = calloc(count + 1, bytes);
+
+	if (memory == NULL) {
+		abort();
+	}
+	return memory;
 }
 
 double
@@ -98,6 +186,12 @@ struct words
 of_bit_rate(double bits_per_s)
 {
 	return scaled(bits_per_s, (const char *[]){" b/s", " kb/s", " Mb/s", " Gb/s", NULL});
+}
+
+struct words
+of_speed(double bits_per_s)
+{
+	return bits_per_s > 0 ? of_bit_rate(bits_per_s) : words_of("speed unknown");
 }
 
 struct words
@@ -200,6 +294,12 @@ ask(struct stats *stats, json_t *request, int timeout_ms, json_t **reply)
 	return status != EXIT_OK ? status : stats_receive(stats, timeout_ms, reply);
 }
 
+int
+ask_status(struct stats *stats, json_t **reply)
+{
+	return ask(stats, json_pack("{ss}", "command", "status"), STATS_TIMEOUT_MS, reply);
+}
+
 static void
 on_interrupt(int number)
 {
@@ -230,4 +330,13 @@ pause_for(double seconds)
 	if (!interrupted()) {
 		nanosleep(&time, NULL);
 	}
+}
+
+uint64_t
+unix_now_ns(void)
+{
+	struct timespec time;
+
+	clock_gettime(CLOCK_REALTIME, &time);
+	return (uint64_t)time.tv_sec * NS_PER_S + (uint64_t)time.tv_nsec;
 }
