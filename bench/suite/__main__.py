@@ -47,13 +47,19 @@ def _describe_machine(peers: set[str]) -> str:
 
 
 def _measure(runner: Runner, points: set[plan.Point], rounds: int) -> report.Samples:
+    """A contender that fails is left out, so that the others' figures are not lost with it."""
     samples: report.Samples = {}
     for number, contender in itertools.product(range(rounds), plan.CONTENDERS):
         sizes = sorted(size for owner, size in points if owner is contender)
         if not sizes:
             continue
         start = time.monotonic()
-        turn = runner.run(contender, sizes)
+        try:
+            turn = runner.run(contender, sizes)
+        except ClusterError as error:
+            print(f"{contender.label}: {error}", file=sys.stderr, flush=True)
+            points = {point for point in points if point[0] is not contender}
+            continue
         for size, sample in turn.items():
             samples.setdefault((contender, size), []).append(sample)
         times = "".join(
@@ -63,7 +69,7 @@ def _measure(runner: Runner, points: set[plan.Point], rounds: int) -> report.Sam
         )
         seconds = time.monotonic() - start
         print(f"[{number + 1}/{rounds}, {seconds:2.0f} s] {contender.label}{times}", flush=True)
-    return samples
+    return {point: values for point, values in samples.items() if point in points}
 
 
 def main() -> None:
@@ -77,12 +83,8 @@ def main() -> None:
     output.mkdir(parents=True, exist_ok=True)
 
     runner = Runner(arguments.build.resolve(), arguments.torch_python, arguments.trial)
-    try:
-        samples = _measure(runner, points, 1 if arguments.trial else arguments.rounds)
-    except ClusterError as error:
-        sys.exit(f"bench: {error}")
-
-    outcomes = [report.Outcome(row, samples) for row in rows]
+    samples = _measure(runner, points, 1 if arguments.trial else arguments.rounds)
+    outcomes = [report.Outcome(row, samples) for row in rows if samples.keys() >= set(row.points)]
     machine = _describe_machine(runner.versions)
     results = report.as_json(outcomes, samples, machine)
     (output / "results.json").write_text(json.dumps(results, indent=1) + "\n")
@@ -90,6 +92,8 @@ def main() -> None:
     print(f"\n{machine}\n\n{report.as_text(outcomes)}\n")
     charts.draw(samples, output)
     print(f"The table, the samples and the charts are in {output}/")
+    if failed := sorted({contender.label for contender, _ in points - samples.keys()}):
+        sys.exit(f"These failed, and their rows are missing: {'; '.join(failed)}")
 
 
 if __name__ == "__main__":

@@ -21,12 +21,13 @@ STYLE = {
 
 
 def _line_style(contender: Contender) -> dict[str, str]:
-    dashes = "--" if contender.spec.uses_veth else ":" if contender.arguments else "-"
+    is_variant = bool(contender.arguments or contender.spec.settings)
+    dashes = (("-", ":"), ("--", "-."))[contender.spec.uses_veth][is_variant]
     return {"color": COLOURS[contender.program], "linestyle": dashes, "marker": "."}
 
 
 def _two_hosts(samples: Samples) -> Figure:
-    figure = Figure(figsize=(9, 3.8), layout="constrained")
+    figure = Figure(figsize=(11, 3.8), layout="constrained")
     figure.suptitle("All-reduce of f32 between two hosts")
     bandwidth, time = figure.subplots(1, 2)
     for axes, metric in ((bandwidth, "gb_per_s"), (time, "time_us")):
@@ -38,7 +39,7 @@ def _two_hosts(samples: Samples) -> Figure:
     bandwidth.set(ylabel="GB/s (higher is better)", ylim=(0, None))
     time.set(ylabel="µs (lower is better)", yscale="log")
     time.yaxis.set_major_formatter("{x:,.0f}")
-    bandwidth.legend(frameon=False)
+    time.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
     return figure
 
 

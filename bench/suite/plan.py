@@ -22,6 +22,7 @@ class Contender:
 
 MEMIF = Spec(pin=True)
 VETH = replace(MEMIF, link="veth")
+VETH_GSO = replace(VETH, settings={"port.device": "net_af_packet0,iface=eth0,gso=1"})
 ONE_HOST = Spec(hosts=1, ranks=2, lcores=2, pin=True)
 EIGHT = Spec(hosts=8, rate="500mbit")
 AGGREGATED = replace(EIGHT, aggregators=1)
@@ -42,6 +43,8 @@ CONTENDERS = [
     GLOO_VETH := Contender("Gloo, TCP on veth", VETH, "gloo"),
     SML_VETH := Contender("sml, veth", VETH),
     SML_VETH_BF16 := Contender("sml, veth, bf16 wire", VETH, arguments=BF16),
+    SML_GSO := Contender("sml, veth, gso=1", VETH_GSO),
+    SML_GSO_BF16 := Contender("sml, veth, gso=1, bf16 wire", VETH_GSO, arguments=BF16),
     SML_VETH_1500 := Contender("sml, veth, MTU 1500", replace(VETH, mtu=1500)),
     GLOO_VETH_1500 := Contender("Gloo, TCP on veth, MTU 1500", replace(VETH, mtu=1500), "gloo"),
     MPI_LOCAL := Contender("Open MPI, shared memory", ONE_HOST, "mpi"),
@@ -94,6 +97,8 @@ ROWS = [
     versus("memif-4B-mpi", SML, MPI, 4, None),
     versus("veth-64M", SML_VETH, GLOO_VETH, LARGE, 1.1),
     versus("veth-64M-bf16", SML_VETH_BF16, GLOO_VETH, LARGE, 1.8),
+    versus("veth-64M-gso", SML_GSO, GLOO_VETH, LARGE, 1.1),
+    versus("veth-64M-gso-bf16", SML_GSO_BF16, GLOO_VETH, LARGE, 1.8),
     versus("veth-64M-mtu1500", SML_VETH_1500, GLOO_VETH_1500, LARGE, None),
     versus("local-64M", SML_LOCAL, MPI_LOCAL, LARGE, 3),
     versus("local-64M-1-lcore", SML_LOCAL_SINGLE, MPI_LOCAL, LARGE, None),
@@ -119,5 +124,5 @@ ROWS = [
 
 # The chart of bandwidth and latency by size, selected as "sweep".
 SWEEP_SIZES = [4, 4 * KIB, 64 * KIB, MIB, 8 * MIB, LARGE]
-SWEEP_CONTENDERS = [SML, SML_MALLOC, SML_VETH, MPI, GLOO, GLOO_VETH]
+SWEEP_CONTENDERS = [SML, SML_MALLOC, SML_VETH, SML_GSO, MPI, GLOO, GLOO_VETH]
 EIGHT_CONTENDERS = [GLOO_EIGHT, SML_EIGHT, SML_AGGREGATED, SML_AGGREGATED_BF16, SML_SPARSE]
