@@ -57,7 +57,9 @@ disconnect(struct jobs *jobs, uint32_t client)
 	while ((bytes = ipc_receive(jobs->sockets[client], &reply, sizeof(reply), NULL)) > 0) {
 		REQUIRE(bytes == sizeof(reply) && reply.error <= 0 &&
 			text_is_utf8(reply.error_text));
-		REQUIRE((reply.error == 0) == (reply.error_text[0] == '\0'));
+		REQUIRE(reply.error == 0
+				? reply.error_text[0] == '\0'
+				: reply.error_text[0] != '\0' || jobs->mischief->peers_lie);
 	}
 	close(jobs->sockets[client]);
 	jobs->sockets[client] = -1;
