@@ -238,14 +238,35 @@ lose_rendezvous(struct group *group)
 	group_abandon(group);
 }
 
+/* Whether the other daemon has no connection left on which it speaks about its groups. */
+static bool
+was_last_accepted(const struct peer *lost)
+{
+	const struct peer *peer;
+
+	LIST_FOREACH (peer, &lost->control->peers, entry) {
+		if (!peer->dialled && peer->state != PEER_CLOSING &&
+		    peer->info.id == lost->info.id) {
+			return false;
+		}
+	}
+	return !lost->dialled;
+}
+
+/* An aggregator has no rank to end its part, so it must not wait for a farewell that was lost. */
 void
 groups_peer_lost(struct peer *peer)
 {
+	bool unheard = was_last_accepted(peer);
 	struct group *group;
 
 	LIST_FOREACH (group, &peer->control->groups, entry) {
 		for (uint32_t node = 0; node < group->layout->nodes; node++) {
-			if (group->peers[node].peer == peer) {
+			const struct group_peer *remote = &group->peers[node];
+
+			if (remote->peer == peer ||
+			    (unheard && group->local_count == 0 && remote->peer != NULL &&
+			     remote->daemon == peer->info.id)) {
 				note_loss(group, node, peer->reason.text);
 			}
 		}
