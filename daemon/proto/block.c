@@ -226,6 +226,10 @@ combine(struct lane *lane, const struct block *block, struct contributors hosts,
 	if (block->record.flags & RECORD_ZERO) {
 		return g_zeros; /* every operation makes +0 of +0 */
 	}
+	if (layout->hosts == 1 && block->inputs > 1 && block->format.reduction != REDUCTION_AVG &&
+	    !block->format.bf16_wire) {
+		return contribution(lane, block, space); /* the only partial is the result */
+	}
 	if (block->inputs > 0) {
 		lane->partials[layout->self] = contribution(lane, block, lane->scratch);
 	}
