@@ -9,6 +9,8 @@
  *   -EINVAL        a bad argument; the group is unharmed
  *   -ENOMEM        the heap or a per-user limit is full; the group is unharmed
  *   -EAGAIN        sml_wait() or sml_test(): not finished yet; the request stays valid
+ *   -EBUSY         sml_free() of a buffer that is in use
+ *   -EIO, -ENOTSUP a device's driver refused the call, or is too old; nothing was posted
  *   -ECONNREFUSED  no daemon at the socket, or a daemon refused the join
  *   -EEXIST        the rank or the group's name is taken
  *   -ETIMEDOUT     a rank stayed late for longer than the group's timeout
@@ -133,7 +135,8 @@ int sml_group_status(sml_group *group);
 
 /*
  * Fails the group on every rank; reason, which may be NULL, becomes part of their errors. When it
- * returns, the buffers of this rank's operations are never written again.
+ * returns, the buffers of this rank's operations are never written again, except by copies that
+ * are already queued on a device stream; it waits up to a second for those.
  */
 int sml_group_abort(sml_group *group, const char *reason);
 
