@@ -253,7 +253,7 @@ was_last_accepted(const struct peer *lost)
 	return !lost->dialled;
 }
 
-/* An aggregator has no rank to end its part, so it must not wait for a farewell that was lost. */
+/* Either direction counts: a node that cannot speak can report neither a failure nor its end. */
 void
 groups_peer_lost(struct peer *peer)
 {
@@ -265,8 +265,8 @@ groups_peer_lost(struct peer *peer)
 			const struct group_peer *remote = &group->peers[node];
 
 			if (remote->peer == peer ||
-			    (unheard && group->local_count == 0 && remote->peer != NULL &&
-			     remote->daemon == peer->info.id)) {
+			    (unheard && (group->started || group->local_count == 0) &&
+			     remote->peer != NULL && remote->daemon == peer->info.id)) {
 				note_loss(group, node, peer->reason.text);
 			}
 		}

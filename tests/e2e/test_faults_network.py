@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+from harness.clusters import eventually
 from harness.faults import (
     DEFAULT_PEER_TIMEOUT,
     PEER_TIMEOUT_SECONDS,
@@ -16,7 +17,9 @@ from harness.faults import (
     leaving,
     reaching,
     start_summing,
+    timed_error_of,
 )
+from harness.ranks import RankJob
 
 LOST = [errno.EHOSTUNREACH, errno.ECONNRESET]
 
@@ -71,4 +74,25 @@ def test_a_link_that_goes_down_is_named_within_the_configured_time(make_cluster)
     cluster.network.hub.configure("ip", f"link set {bridge_port} down")
     assert_all_name(job, "host1", time.monotonic(), within=3)
     cluster.network.hub.configure("ip", f"link set {bridge_port} up")
+    assert_serves_a_new_job(cluster)
+
+
+def wait_for_rank_1(rank):
+    group = rank.group
+    if rank.index == 1:
+        rank.pause("late")
+    return timed_error_of(group.run, "barrier")
+
+
+def test_losing_one_direction_of_control_ends_a_quiet_wait(make_cluster):
+    cluster = make_cluster(link="veth", settings=DEFAULT_PEER_TIMEOUT)
+    first = cluster.hosts[0]
+    job = RankJob(cluster, wait_for_rank_1)
+    job.wait_for("late", [1])
+    eventually(lambda: first.stats()["groups"][0]["ranks"][0]["pending"], "rank 0 to wait")
+    time.sleep(0.2)  # for its packets to be acknowledged, after which the data path is silent
+    drop_frames(cluster, f"tcp dport {first.control_port}")
+    assert_all_name(job, "host1", time.monotonic(), [0])
+    job.job.close()
+    drop_frames(cluster)
     assert_serves_a_new_job(cluster)
