@@ -271,6 +271,12 @@ def test_a_second_nic_gets_its_own_daemon(host, smlctl):
     assert host.snapshot() == before
 
 
+def test_the_first_daemon_keeps_the_usual_ports(host, smlctl):
+    host.write("/etc/sml/smld@eth2.conf", "# not yet set up\n")
+    smlctl("setup", "eth1")
+    assert "7731" not in host.read(CONFIG)
+
+
 def test_a_version_1_record_is_still_understood(host, smlctl):
     """record-v1.json is frozen: hosts have such files."""
     host.add_route("10.2.0.0/16", "eth1", gateway="10.1.0.254", metric=5)

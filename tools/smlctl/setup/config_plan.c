@@ -220,13 +220,13 @@ plan_lcores(struct draft *draft)
 	return EXIT_OK;
 }
 
-/* The first range of width ports, counted from usual, that no other daemon has. */
+/* The first range of width ports, after the usual one, that no other daemon has. */
 static void
 plan_ports(struct draft *draft, const char *key, long usual, long width)
 {
 	const char *instance = draft->record->instance;
 	json_t *others = instance_list(CONFIG_FOLDER, ".conf");
-	long port = instance[0] != '\0' ? usual + width : usual;
+	long port = usual + width;
 
 	for (size_t i = 0; i < json_array_size(others);) {
 		const char *other = text_at(others, i++);
@@ -237,12 +237,12 @@ plan_ports(struct draft *draft, const char *key, long usual, long width)
 			i = 0;
 		}
 	}
-	if (!has(draft, key) && port != usual) {
+	if (!has(draft, key)) {
 		set(draft, key, textf("%ld", port));
 	}
 }
 
-/* A second daemon must not be more open than the first. */
+/* A further daemon gets its own ports and socket, and is no more open than the first. */
 static void
 plan_instance(struct draft *draft)
 {
@@ -251,6 +251,8 @@ plan_instance(struct draft *draft)
 	const char *first = file_text(instance_config_path(""));
 	json_t *values = config_values("");
 
+	plan_ports(draft, "control.port", DEFAULT_CONTROL_PORT, 1);
+	plan_ports(draft, "port.udp_port", DEFAULT_UDP_PORT, UDP_PORTS_PER_DAEMON);
 	if (!has(draft, "socket")) {
 		set(draft, "socket",
 		    quoted(textf("/run/sml/%s.sock", instance_unit(draft->record->instance))));
@@ -300,8 +302,7 @@ config_plan(const struct record *record, const struct request *request, json_t *
 	if (record->instance[0] != '\0') {
 		plan_instance(&draft);
 	}
-	plan_ports(&draft, "control.port", DEFAULT_CONTROL_PORT, 1);
-	plan_ports(&draft, "port.udp_port", DEFAULT_UDP_PORT, UDP_PORTS_PER_DAEMON);
+
 	status = plan_lcores(&draft);
 	if (config_parse(draft.text, &problem) == NULL) {
 		return fail(EXIT_FAILED,
