@@ -280,7 +280,7 @@ refill(struct gso_queue *queue)
 {
 	alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(struct tpacket_auxdata))];
 	struct iovec vectors[GSO_MAX_SEGMENTS + 2];
-	struct virtio_net_hdr about;
+	struct virtio_net_hdr about = {0};
 	struct tpacket_auxdata tag;
 	struct msghdr message = {
 		.msg_iov = vectors, .msg_control = control, .msg_controllen = sizeof(control)};
