@@ -23,11 +23,11 @@ static const struct {
 };
 
 static const char *
-probe_advice(const struct devargs *devargs)
+advice(const struct devargs *devargs)
 {
 	switch (devargs->kind) {
 	case DEVICE_AF_PACKET:
-		return "it needs CAP_NET_RAW, and 8 MiB of locked memory for each lcore";
+		return "it needs CAP_NET_RAW, CAP_NET_ADMIN, and 8 MiB of locked memory an lcore";
 	case DEVICE_TAP:
 		return "it needs CAP_NET_ADMIN and /dev/net/tun";
 	case DEVICE_MEMIF:
@@ -68,7 +68,7 @@ device_find(struct device *device, struct error *error)
 	}
 	if (!find_port(device))
 		return error_set(error, -ENODEV, "DPDK cannot open %s (%s); %s", devargs->name,
-				 dpdk_log_reason(ENODEV), probe_advice(devargs));
+				 dpdk_log_reason(ENODEV), advice(devargs));
 	for (size_t i = 0; i < ARRAY_SIZE(known_drivers); i++)
 		if (strcmp(device->info.driver_name, known_drivers[i].driver) == 0)
 			device->quirks = known_drivers[i].quirks;
@@ -210,8 +210,9 @@ device_start(struct device *device, struct queue_plan plan, struct error *error)
 	dpdk_log_forget();
 	result = configure_and_start(device);
 	if (result != 0) {
-		error_set(error, result, "%s did not start with %u queues (%s)",
-			  device->devargs->name, plan.queues, dpdk_log_reason(result));
+		error_set(error, result, "%s did not start with %u queues (%s); %s",
+			  device->devargs->name, plan.queues, dpdk_log_reason(result),
+			  advice(device->devargs));
 		device_stop(device);
 		return result;
 	}
