@@ -205,7 +205,7 @@ def test_shared_leaves_even_the_login_interface_with_the_kernel(host, smlctl):
     for part in ("drivers", "interfaces", "routes", "hugepages"):
         assert host.snapshot()[part] == before[part]
     assert 'device = "net_af_packet0,iface=eth0";' in host.read(CONFIG)
-    assert "AmbientCapabilities=CAP_NET_RAW\n" in host.read(DROP_IN)
+    assert "AmbientCapabilities=CAP_NET_RAW CAP_NET_ADMIN\n" in host.read(DROP_IN)
     smlctl("teardown")
     assert host.snapshot() == before
     assert "slower" not in smlctl("setup", "eth1", "--shared")

@@ -8,6 +8,7 @@ import json
 import os
 import shlex
 import subprocess
+import tempfile
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -65,14 +66,17 @@ def make_taps():
 
 
 class Guest:
-    def __init__(self, image):
+    def __init__(self, image, disk, iommu):
         self.image = image
+        self.disk = disk
+        self.iommu = iommu
+        self.name = "iommu" if iommu else "no-iommu"
         self.emulator = None
 
-    def qemu(self, iommu):
+    def qemu(self):
         options = f"""qemu-system-x86_64 -accel tcg,thread=multi -cpu max -smp 2 -m 2G
-            -machine q35,kernel-irqchip=split -nodefaults -display none -snapshot
-            {"-device intel-iommu,intremap=on,caching-mode=on" if iommu else ""}
+            -machine q35,kernel-irqchip=split -nodefaults -display none -no-reboot
+            {"-device intel-iommu,intremap=on,caching-mode=on" if self.iommu else ""}
             -device virtio-blk-pci,drive=disk,addr=2""".split()
         for n, card in enumerate(CARDS):
             options += [
@@ -81,10 +85,10 @@ class Guest:
             ]
         return [
             *options,
-            *("-drive", f"file={self.image}/disk.img,format=raw,if=none,id=disk"),
+            *("-drive", f"file={self.disk},format=raw,cache=unsafe,if=none,id=disk"),
             *("-kernel", f"{self.image}/vmlinuz", "-initrd", f"{self.image}/initrd"),
             *("-append", KERNEL_OPTIONS),
-            *("-serial", f"file:{LOGS}/console-{'iommu' if iommu else 'no-iommu'}.log"),
+            *("-serial", f"file:{LOGS}/console-{self.name}.log"),
         ]
 
     def ssh(self, command, card=0):
@@ -109,18 +113,20 @@ class Guest:
     def write(self, path, text):
         self.run(f"cat >{path}", stdin=text.encode())
 
-    def await_boot(self, earlier=""):
-        def new_boot():
+    def boot(self):
+        def answers():
             assert self.emulator.poll() is None, "QEMU has ended"
-            return self.run("cat /proc/sys/kernel/random/boot_id", None) not in ("", earlier)
+            return self.run("hostname", None)
 
-        wait_for(new_boot, "the guest to boot")
+        self.emulator = subprocess.Popen(self.qemu())
+        wait_for(answers, "the guest to boot")
         self.run("systemctl is-system-running --wait", None)
 
     def reboot(self):
-        boot_id = self.run("cat /proc/sys/kernel/random/boot_id")
+        """In a new QEMU, so that only the disk carries anything over."""
         self.run("systemctl reboot", None)
-        self.await_boot(boot_id)
+        self.emulator.wait(PATIENCE_S)
+        self.boot()
 
     def driver(self, card):
         return Path(self.run(f"readlink /sys/bus/pci/devices/{pci(card)}/driver").strip()).name
@@ -134,15 +140,20 @@ class Guest:
 
 @contextmanager
 def booted(iommu):
-    guest = Guest(run([SOURCE / "tests/vm/build-image"]).strip())
-    with running(guest.qemu(iommu)) as guest.emulator:
-        guest.await_boot()
-        guest.install()
+    image = run([SOURCE / "tests/vm/build-image"]).strip()
+    with tempfile.NamedTemporaryFile(dir=LOGS) as disk:
+        run(["cp", "--sparse=always", f"{image}/disk.img", disk.name])
+        guest = Guest(image, disk.name, iommu)
         try:
+            guest.boot()
+            guest.install()
             yield guest
-        finally:
             journal = guest.run("journalctl --no-pager --merge", None)
-            (LOGS / f"journal-{'iommu' if iommu else 'no-iommu'}.log").write_text(journal)
+            (LOGS / f"journal-{guest.name}.log").write_text(journal)
+        finally:
+            if guest.emulator is not None:
+                guest.emulator.terminate()
+                guest.emulator.wait()
 
 
 def perf(rank, socket, program, options):

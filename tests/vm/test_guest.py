@@ -133,7 +133,7 @@ class TestWithIommu:
 
             assert echoes()
             assert "slower than TCP" in guest.run("smlctl setup nic3 --shared 2>&1")
-            assert privileges(guest) == ("smld", 1 << 13)  # CAP_NET_RAW
+            assert privileges(guest) == ("smld", 1 << 12 | 1 << 13)  # NET_ADMIN and NET_RAW
             allreduce(guest, SHARED, tmp_path)
             assert echoes()
             guest.run("smlctl teardown")
@@ -148,7 +148,9 @@ class TestWithIommu:
         assert [lcore["rx_handed_over"] for lcore in status["lcores"]] == [0, 0]
 
         assert lab.run(guest.ssh("hostname", SHARED)) == "guest\n"
-        assert guest.json("smlctl status")["counters"]["rx_foreign"] == 0
+        # The tap driver isolates only once it has started, so a few frames may have come before.
+        foreign = guest.json("smlctl status")["counters"]["rx_foreign"]
+        assert foreign == status["counters"]["rx_foreign"]
         guest.run("smlctl teardown")
         assert lab.run(guest.ssh("hostname", SHARED)) == "guest\n"
 

@@ -74,7 +74,9 @@ privileges(const struct record *record, const json_t *values)
 		return textf("DeviceAllow=/dev/net/tun rw\n%s", capabilities("CAP_NET_ADMIN"));
 	}
 	if (record->mode == MODE_SHARED) {
-		return textf("RestrictAddressFamilies=AF_PACKET\n%s", capabilities("CAP_NET_RAW"));
+		/* DPDK sets the interface's flags whenever it starts a port. */
+		return textf("RestrictAddressFamilies=AF_PACKET\n%s",
+			     capabilities("CAP_NET_RAW CAP_NET_ADMIN"));
 	}
 	if (record->mode == MODE_BIFURCATED) {
 		return textf("DeviceAllow=char-infiniband_verbs rw\n%s",
