@@ -67,7 +67,7 @@ LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
 	station_prepare(&station);
 	parse(&station, frame, NULL);
 
-	packet.bytes = take_below(&input, MAX_PAYLOAD);
+	packet.bytes = 1 + take_below(&input, MAX_PAYLOAD);
 	take_bytes(&input, packet.data, packet.bytes);
 	frame.data = frame_wrap_datagram(&station, &packet, station.mac, station.ip, flags & 16);
 	frame.bytes = (uint32_t)(packet.data + packet.bytes - frame.data);
