@@ -123,7 +123,7 @@ class FakeHost:
         if driver:
             self.write(f"/sys/bus/pci/drivers/{driver}/bind", "")
             self.link(f"{folder}/driver", f"/sys/bus/pci/drivers/{driver}")
-        if driver and driver not in ("vfio-pci", "igb_uio"):
+        if driver and driver not in ("vfio-pci", "igb_uio", "uio_pci_generic"):
             self.add_interface(name, card["mac"])
             self.write(f"{folder}/net/{name}/uevent", "")
             self.link(f"/sys/class/net/{name}/device", folder)

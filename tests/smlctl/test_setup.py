@@ -194,6 +194,17 @@ def test_no_iommu_is_an_opt_in(host, smlctl):
     assert host.read(NO_IOMMU) == "N\n"
 
 
+def test_no_iommu_falls_back_on_uio_where_the_kernel_lacks_the_mode(host, smlctl):
+    host.remove_iommu()
+    host.write("/sys/module/vfio/refcnt", 0)
+    before = host.snapshot()
+    smlctl("setup", "eth1", "--no-iommu")
+    assert host.driver(SPARE) == "uio_pci_generic"
+    assert "DeviceAllow=char-uio" in host.read(DROP_IN)
+    smlctl("teardown")
+    assert host.snapshot() == before
+
+
 def test_no_iommu_uses_an_iommu_that_is_there(host, smlctl):
     smlctl("setup", "eth1", "--no-iommu")
     assert "CAP_" not in host.read(DROP_IN)

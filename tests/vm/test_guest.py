@@ -171,5 +171,5 @@ class TestWithoutIommu:
     def test_removing_the_package_gives_the_nic_back(self, guest):
         guest.run("dpkg --purge sml")
         assert lab.run(guest.ssh("hostname", VIRTIO)) == "guest\n"
-        assert guest.run("cat /sys/module/vfio/parameters/enable_unsafe_noiommu_mode") == "N\n"
+        assert guest.driver(VIRTIO) == "virtio-pci"
         assert guest.run("find /etc /var/lib -name '*smld*'; pgrep smld", None) == ""

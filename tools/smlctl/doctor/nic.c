@@ -96,8 +96,8 @@ check_vfio(struct patient *patient)
 	const char *driver = pci_driver(pci);
 	const char *blocker = pci_group_blocker(pci);
 
-	if (same(driver, "igb_uio") || same(driver, "uio_pci_generic")) {
-		return; /* someone's own choice, which needs neither an IOMMU nor VFIO's files */
+	if (same(driver, "igb_uio") || same(driver, UIO_DRIVER)) {
+		return; /* these need neither an IOMMU nor VFIO's files */
 	}
 	if (!pci_has_iommu(pci) && !same(file_line(NO_IOMMU_PARAMETER), "Y")) {
 		report_finding(patient, "iommu",

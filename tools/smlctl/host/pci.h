@@ -6,6 +6,7 @@
 #include <stdbool.h>
 
 #define VFIO_DRIVER "vfio-pci"
+#define UIO_DRIVER "uio_pci_generic"
 #define NO_IOMMU_PARAMETER "/sys/module/vfio/parameters/enable_unsafe_noiommu_mode"
 #define IOMMU_ADVICE                                                                               \
 	"turn on VT-d or AMD-Vi in the firmware, add 'intel_iommu=on iommu=pt' to the kernel's "   \

@@ -143,6 +143,10 @@ attach(const struct record *record)
 	}
 	status = record->no_iommu ? load_module("vfio") : EXIT_OK;
 	if (status == EXIT_OK && record->no_iommu) {
+		/* Debian's kernels, for one, are built without VFIO's no-IOMMU mode. */
+		if (file_exists("/sys/module/vfio") && !file_exists(NO_IOMMU_PARAMETER)) {
+			return bind_driver(record->device, UIO_DRIVER);
+		}
 		status = set_no_iommu("Y");
 	}
 	return status == EXIT_OK ? bind_driver(record->device, VFIO_DRIVER) : status;
@@ -216,8 +220,9 @@ give_back(const struct record *record)
 	int status;
 
 	/* A card that is gone, or that another kernel driver has, is no longer ours to touch. */
-	if (!pci_is_nic(record->device) || (driver[0] != '\0' && !same(driver, VFIO_DRIVER) &&
-					    !same(driver, text_of(record->nic, "driver")))) {
+	if (!pci_is_nic(record->device) ||
+	    (driver[0] != '\0' && !same(driver, VFIO_DRIVER) && !same(driver, UIO_DRIVER) &&
+	     !same(driver, text_of(record->nic, "driver")))) {
 		warning("%s is gone or has another driver; leaving it.", nic_label(record->nic));
 		return EXIT_OK;
 	}

@@ -4,6 +4,7 @@
 #include "tools/smlctl/host/change.h"
 #include "tools/smlctl/host/files.h"
 #include "tools/smlctl/host/instance.h"
+#include "tools/smlctl/host/pci.h"
 #include "tools/smlctl/host/program.h"
 #include "tools/smlctl/host/values.h"
 
@@ -81,6 +82,12 @@ privileges(const struct record *record, const json_t *values)
 	if (record->mode == MODE_BIFURCATED) {
 		return textf("DeviceAllow=char-infiniband_verbs rw\n%s",
 			     capabilities("CAP_NET_RAW CAP_NET_ADMIN"));
+	}
+	if (same(pci_driver(record->device), UIO_DRIVER)) {
+		return textf("# Under UIO, DPDK writes root's files in /sys and reads physical "
+			     "addresses.\n"
+			     "DeviceAllow=char-uio rw\nProtectKernelTunables=no\n%s",
+			     capabilities("CAP_DAC_OVERRIDE CAP_SYS_ADMIN"));
 	}
 	if (!record->no_iommu) {
 		return vfio;
