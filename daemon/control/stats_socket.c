@@ -26,7 +26,8 @@ struct stats_socket {
 	struct listener *listener;
 	TAILQ_HEAD(, asker) askers; /* the next in turn first */
 	struct event *turn;
-	uint64_t rested_ns; /* when the work done so far has been paid for */
+	bool served_privileged; /* in the last turn */
+	uint64_t rested_ns;	/* when the work done so far has been paid for */
 };
 
 static void
@@ -142,21 +143,35 @@ stats_may_work(const struct control *control)
 	return control->stats_socket->rested_ns <= clock_now_ns();
 }
 
-/* One request, so that clients and peers are served between any two. */
+static bool
+serve_next(struct stats_socket *stats, bool privileged)
+{
+	struct asker *asker;
+
+	TAILQ_FOREACH (asker, &stats->askers, entry) {
+		if (asker->viewer.privileged == privileged && serve(asker)) {
+			stats->served_privileged = privileged;
+			return true;
+		}
+	}
+	return false;
+}
+
+/*
+ * One request, so that clients and peers are served between any two. Privileged askers get every
+ * other turn, however many others wait.
+ */
 static void
 on_turn(evutil_socket_t fd, short events, void *argument)
 {
 	uint64_t cpu_ns = stats_clock_ns(CLOCK_THREAD_CPUTIME_ID);
 	struct control *control = argument;
 	struct stats_socket *stats = control->stats_socket;
-	struct asker *asker;
 
-	TAILQ_FOREACH (asker, &stats->askers, entry) {
-		if (serve(asker)) {
-			stats_charge(control, stats_clock_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_ns);
-			schedule_turn(stats);
-			return;
-		}
+	if (serve_next(stats, !stats->served_privileged) ||
+	    serve_next(stats, stats->served_privileged)) {
+		stats_charge(control, stats_clock_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_ns);
+		schedule_turn(stats);
 	}
 }
 
