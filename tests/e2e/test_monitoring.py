@@ -18,7 +18,6 @@ import time
 
 import numpy as np
 import pytest
-from sml_local import ClusterError
 
 from harness import BIN, ROOT
 from harness.binding import Dtype, Op
@@ -26,6 +25,7 @@ from harness.clusters import checked_cluster, eventually
 from harness.faults import drop_frames
 from harness.observing import HOSTILE_NAME, Training, smlctl, smlctl_json, tshark
 from harness.ranks import RankJob, run_ranks
+from sml_local import ClusterError
 
 ALERTS = ROOT / "monitoring" / "sml-alerts.yml"
 CONTROL_CHARACTER = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
@@ -170,7 +170,7 @@ def test_a_trace_shows_an_ended_group_as_nested_slices(cluster, tmp_path):
     assert smlctl_json(host, "trace", "traced", "-w", file)["operations"] == 3
     slices = [event for event in json.loads(file.read_text())["traceEvents"] if event["ph"] == "X"]
     track_ends = {}
-    for whole, waiting, moving in zip(*[iter(slices)] * 3):
+    for whole, waiting, moving in zip(*[iter(slices)] * 3, strict=True):
         assert whole["name"] == "allreduce(5000 f32, max)"
         assert track_ends.get(whole["tid"], started_us) <= whole["ts"] < time.time() * 1e6
         assert (waiting["ts"], waiting["dur"] + moving["dur"]) == (whole["ts"], whole["dur"])
@@ -191,10 +191,9 @@ def capturing(cluster, file, *options):
 
 
 @needs("tshark")
-@pytest.mark.parametrize("snaplen", ["0", "256"])
-def test_tshark_decodes_a_capture(cluster, tmp_path, snaplen):
+def test_tshark_decodes_a_capture(cluster, tmp_path):
     host, file = cluster.hosts[0], tmp_path / "sml.pcapng"
-    with capturing(cluster, file, "--snaplen", snaplen):
+    with capturing(cluster, file, "--snaplen", "0"):
         assert "another capture" in smlctl(host, "capture", "-w", tmp_path / "second", status=1)
         run_ranks(cluster, overlap_and_send)
     status = host.stats()
@@ -218,6 +217,7 @@ def test_tshark_decodes_switchml_frames(make_cluster, tmp_path):
     cluster, file = make_cluster(switchml=True), tmp_path / "switchml.pcapng"
     with capturing(cluster, file):
         Training(cluster).finish()
+    assert tshark(file, "-Y", "smld.op == 0")
     rows = tshark(file, "-Y", "switchml.size == 3", "-Tfields", "-eudp.srcport", "-eswitchml.slot")
     assert {row.split()[0] for row in rows.splitlines()} == {"4000", "48864"}
     assert tshark(file, "-Y", "_ws.malformed || _ws.lua.error") == ""

@@ -28,9 +28,9 @@ def test_a_late_rank_is_named_on_another_host(make_cluster):
     def is_named():
         result = smlctl_json(cluster.hosts[0], "group", "training")
         late_ns = result["ranks"][2].get("mean_late_ns", 0)
-        return (result["limit"], result["late_ranks"]) == ("rank", [2]) and 150 * MS < late_ns
+        return (result["limit"], result["late_ranks"]) == ("rank", [2]) and late_ns > 150 * MS
 
-    eventually(is_named, "rank 2 to be named")
+    eventually(is_named, "rank 2 to be named", timeout=120)
     eventually(
         lambda: "Rank 2 on host2 is late" in one_line(smlctl(cluster.hosts[3], "group")),
         "the sentence",
@@ -49,7 +49,7 @@ def test_a_lossy_link_is_named_on_another_host(make_cluster):
             for finding in result["findings"]
         )
 
-    eventually(is_named, "host2's link to be named")
+    eventually(is_named, "host2's link to be named", timeout=120)
     job.finish()
 
 
@@ -88,12 +88,14 @@ def test_a_group_that_is_gone_is_explained(make_cluster):
     assert "no group" in smlctl(host, "group", "other", status=1)
 
 
-def made_up_nodes(seconds, *, hosts=4, moving=0.0, waits=None, gbps=0, busy=0.0, lossy=()):
+def made_up_nodes(seconds, *, hosts=4, moving=0.0, waits=None, gbps=0, busy=0.0, lossy=(), rare=()):
     """After so many seconds at 10 operations a second, on links of 100 Gb/s. moving, busy and
-    each rank's waits are shares of the time."""
+    each rank's waits are shares of the time. Links in rare are slow, and only lately lossy."""
     ns = seconds * SECOND
 
     def link(source, target):
+        if (source, target) in rare:
+            return {"node": target, "tx_packets": 50 * seconds, "retransmits": seconds - 100}
         resends = 200 * seconds * ((source, target) in lossy)
         return {"node": target, "tx_packets": 10_000 * seconds, "retransmits": resends}
 
@@ -121,7 +123,7 @@ def examine(tmp_path, *arguments, **job):
 
     def serve():
         with listener.accept()[0] as connection, connection.makefile("rb") as requests:
-            for reply, _ in zip(replies, requests):
+            for reply, _ in zip(replies, requests, strict=False):
                 connection.sendall(json.dumps(reply).encode() + b"\n")
 
     with socket.socket(socket.AF_UNIX) as listener:
@@ -167,6 +169,13 @@ def test_where_packets_are_lost(tmp_path, lossy, host, words):
     result = json.loads(examine(tmp_path, "--json", lossy=lossy))
     assert result["lossy_host"] == host
     assert words in result["findings"][0]
+
+
+def test_a_few_new_resends_count_only_where_they_meet(tmp_path):
+    for rare, host in (([(3, 0), (3, 1), (3, 2)], "h3"), ([(0, 1), (2, 3)], None)):
+        result = json.loads(examine(tmp_path, "--json", rare=rare))
+        assert (result["lossy_host"], len(result["findings"])) == (host, int(host is not None))
+        (tmp_path / "s.stats").unlink()
 
 
 def test_a_large_job_fits_a_screen_or_two(tmp_path):

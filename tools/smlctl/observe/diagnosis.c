@@ -263,7 +263,9 @@ judge_moving(json_t *result, const struct usage *usage)
 	double link = fmin(share(real_of(usage->fullest_link, "link_share"), usage->moving), 1);
 	double lcore = fmin(share(real_of(usage->busiest_lcore, "lcore_share"), usage->moving), 1);
 
-	if (link >= FULL_LINK_SHARE) {
+	if (flag_of(result, "since_start")) {
+		conclude(result, "idle", "Nothing: no operation ran. Try a longer --interval.");
+	} else if (link >= FULL_LINK_SHARE) {
 		conclude(result, "link",
 			 textf("The link: that of %s is %s full while data moves. Send less with "
 			       "the "
@@ -345,6 +347,7 @@ diagnose(const json_t *group, const json_t *before, const json_t *after)
 					 real_of(usage.busiest_lcore, "lcore_share")),
 				    1);
 	}
+	json_object_set_new(result, "since_start", json_boolean(!moves));
 	stalled = find_awaited_ranks(result, moves);
 	find_late_ranks(result, &usage);
 	loses_packets = diagnose_loss(result, before, after);
@@ -353,12 +356,9 @@ diagnose(const json_t *group, const json_t *before, const json_t *after)
 		conclude(result, "failed", text_of(group, "failure"));
 	} else if (stalled) {
 		conclude(result, "stalled", "The job stands still.");
-	} else if (!moves && usage.operations > 0 && usage.moving > usage.compute) {
-		conclude(result, "idle", "Nothing: no operation ran. Try a longer --interval.");
 	} else {
 		judge(result, &usage, loses_packets);
 	}
-	json_object_set_new(result, "since_start", json_boolean(!moves));
 	put_integer(result, "span_ns", usage.span_ns);
 	put_integer(result, "operations", usage.operations);
 	put_integer(result, "bytes", usage.bytes);

@@ -7,9 +7,9 @@
 #include <stdlib.h>
 
 #define LOSSY_SHARE 0.005
-#define MIN_RESENDS 3
-#define MIN_RECENT_PACKETS 1000 /* with fewer, the group's whole life is the better sample */
-#define CULPRIT_SHARE 0.75	/* of the resends; among three equally bad hosts each has 2/3 */
+#define MIN_RESENDS 3 /* on a path, or on all those of a host */
+#define ENOUGH_PACKETS 1000
+#define CULPRIT_SHARE 0.75 /* of the resends; among three equally bad hosts each has 2/3 */
 #define MAX_LISTED_LINKS 64
 
 struct path {
@@ -43,6 +43,23 @@ name_of(const json_t *nodes, size_t node)
 	return text_of(json_array_get(nodes, node), "host");
 }
 
+static bool
+measure(struct path *path, const json_t *earlier, const json_t *link)
+{
+	path->resends = growth(earlier, link, "retransmits");
+	path->packets = growth(earlier, link, "tx_packets");
+	return share(path->resends, path->packets) >= LOSSY_SHARE;
+}
+
+/* With few recent packets the group's whole life is the better sample, unless the loss is new. */
+static bool
+is_lossy(struct path *path, const json_t *earlier, const json_t *link)
+{
+	return (growth(earlier, link, "tx_packets") < ENOUGH_PACKETS &&
+		measure(path, NULL, link)) ||
+	       measure(path, earlier, link);
+}
+
 static size_t
 find_lossy_paths(const json_t *before, const json_t *after, struct path **found)
 {
@@ -58,13 +75,7 @@ find_lossy_paths(const json_t *before, const json_t *after, struct path **found)
 			const json_t *earlier = find_alike(links_of(before, from), link, "node");
 			struct path path = {from, (size_t)number_of(link, "node"), 0, 0};
 
-			if (growth(earlier, link, "tx_packets") < MIN_RECENT_PACKETS) {
-				earlier = NULL;
-			}
-			path.resends = growth(earlier, link, "retransmits");
-			path.packets = growth(earlier, link, "tx_packets");
-			if (path.to < nodes && path.resends >= MIN_RESENDS &&
-			    share(path.resends, path.packets) >= LOSSY_SHARE) {
+			if (path.to < nodes && is_lossy(&path, earlier, link)) {
 				(*found)[count++] = path;
 			}
 		}
@@ -101,7 +112,8 @@ blame_host(json_t *result, const json_t *nodes, const struct path *paths, size_t
 		const struct involvement *own = &involved[node];
 		double resends = own->resends_in + own->resends_out;
 
-		found = own->has_two_partners && resends >= CULPRIT_SHARE * all_resends;
+		found = own->has_two_partners && resends >= MIN_RESENDS &&
+			resends >= CULPRIT_SHARE * all_resends;
 		if (found) {
 			json_object_set_new(result, "lossy_host",
 					    json_string(name_of(nodes, node)));
@@ -121,13 +133,33 @@ blame_host(json_t *result, const json_t *nodes, const struct path *paths, size_t
 	return found;
 }
 
+static size_t
+drop_uncertain_paths(struct path *paths, size_t count)
+{
+	size_t kept = 0;
+
+	for (size_t i = 0; i < count; i++) {
+		if (paths[i].resends >= MIN_RESENDS) {
+			paths[kept++] = paths[i];
+		}
+	}
+	return kept;
+}
+
 bool
 diagnose_loss(json_t *result, const json_t *before, const json_t *after)
 {
 	json_t *listed = json_array();
 	struct path *paths;
 	size_t count = find_lossy_paths(before, after, &paths);
+	bool blamed;
 
+	json_object_set_new(result, "lossy_host", json_null());
+	blamed = blame_host(result, after, paths, count);
+	if (!blamed) {
+		count = drop_uncertain_paths(paths, count);
+		blamed = blame_host(result, after, paths, count);
+	}
 	for (size_t i = 0; i < count && i < MAX_LISTED_LINKS; i++) {
 		json_array_append_new(listed,
 				      json_pack("{ss ss sf}", "from", name_of(after, paths[i].from),
@@ -135,8 +167,7 @@ diagnose_loss(json_t *result, const json_t *before, const json_t *after)
 						paths[i].resends / paths[i].packets));
 	}
 	json_object_set_new(result, "lossy_links", listed);
-	json_object_set_new(result, "lossy_host", json_null());
-	if (count > 0 && !blame_host(result, after, paths, count)) {
+	if (count > 0 && !blamed) {
 		add_finding(
 			result,
 			textf("The path from %s to %s loses packets: %s are resent.%s Check both "
