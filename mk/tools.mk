@@ -15,6 +15,7 @@ $(BUILD)/bin/sml-local: $(wildcard tools/sml-local/sml_local/*.py)
 	@$(SYSTEM_PYTHON) -m zipapp $(BUILD)/obj/sml-local --main sml_local.cli:main \
 		--python $(if $(filter /%,$(SYSTEM_PYTHON)),$(SYSTEM_PYTHON),'/usr/bin/env $(SYSTEM_PYTHON)') \
 		--output $@
+	@chmod +x $@
 
 $(BUILD)/bin/sml-perf: private PART_LIBS = $(CLIENT_LIBS) -ldl -lm
 $(BUILD)/bin/sml-perf: $(call objects,$(wildcard tools/sml-perf/*.c)) $(CLIENT_LIBRARY)
