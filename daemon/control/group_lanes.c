@@ -32,8 +32,7 @@ reserve_buffers(struct group *group, struct error *error)
 	const struct settings *settings = control->settings;
 	const struct group_layout *layout = group->layout;
 	uint32_t lanes = howmany(layout->lanes, control->lcores->count); /* on one lcore */
-	uint32_t wanted =
-		(uint32_t)(settings->memory.window_kib * KIB / layout->block_bytes / lanes);
+	uint32_t wanted = window_wanted(layout, settings->memory.window_kib * KIB, lanes);
 	bool aggregates = group_is_aggregator(layout, layout->self);
 	struct port_info port;
 	uint64_t budget;

@@ -4,7 +4,9 @@
 #include "core/util.h"
 
 #define MIN_DEPTH 2
+#define GOOD_DEPTH 4 /* keeps a link busy, however many share the window */
 #define MAX_DEPTH 1024
+#define BYTES_PER_MBPS 250 /* 2 ms of a link, which is several round trips */
 #define MIN_UNACKED 4
 #define HOST_STREAMS 3
 
@@ -21,7 +23,7 @@ window_of_link(const struct group_layout *layout, uint32_t node, uint32_t window
 	uint32_t share = window / (hosts ? layout->hosts - 1 : layout->nodes - layout->hosts);
 	uint32_t depth = MIN_DEPTH;
 
-	while (depth < MIN(share, MAX_DEPTH)) {
+	while (depth < CLAMP(share, MIN(window, GOOD_DEPTH), MAX_DEPTH)) {
 		depth *= 2;
 	}
 	/* Between hosts, contributions and results flow the same way at once. */
@@ -45,11 +47,26 @@ window_buffers(const struct group_layout *layout, uint32_t window)
 }
 
 uint32_t
+window_wanted(const struct group_layout *layout, uint64_t most_bytes, uint32_t lanes)
+{
+	uint64_t link_bytes = 0;
+
+	for (uint32_t host = 0; host < layout->hosts; host++) {
+		uint64_t speed_mbps = layout->node[host].speed_mbps;
+
+		link_bytes =
+			MAX(link_bytes, speed_mbps == 0 ? UINT64_MAX : speed_mbps * BYTES_PER_MBPS);
+	}
+	return (uint32_t)(MIN(most_bytes / lanes, link_bytes / layout->lanes) /
+			  layout->block_bytes);
+}
+
+uint32_t
 window_choose(const struct group_layout *layout, uint32_t wanted, uint32_t lanes, uint32_t budget)
 {
 	/* An aggregator serves few groups, and each needs a whole window from every host. */
 	uint32_t fair = budget / (group_is_aggregator(layout, layout->self) ? 3 : 8);
-	uint32_t window = MAX(wanted, 1);
+	uint32_t window = MAX(wanted, GOOD_DEPTH);
 
 	while (window > 1 && lanes * window_buffers(layout, window) > fair) {
 		window /= 2;

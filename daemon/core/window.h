@@ -17,6 +17,12 @@ struct link_window window_of_link(const struct group_layout *layout, uint32_t no
 uint32_t window_buffers(const struct group_layout *layout, uint32_t window);
 
 /*
+ * A lane's window when `lanes` of them share most_bytes. On slow links it is less, since anything
+ * beyond what keeps them busy only fills queues and spoils caches.
+ */
+uint32_t window_wanted(const struct group_layout *layout, uint64_t most_bytes, uint32_t lanes);
+
+/*
  * The largest window up to wanted whose lanes leave most of a budget of buffers to later groups,
  * else the smallest; 0 if even that does not fit.
  */
