@@ -19,6 +19,7 @@ struct block {
 	uint32_t inputs; /* entries of lane->inputs, and likewise outputs */
 	uint32_t outputs;
 	bool bypass_cache;
+	bool in_place;
 	bool may_lend;
 };
 
@@ -101,6 +102,10 @@ copy_unless_there(void *out, const void *data, size_t bytes)
 static void
 deliver(struct lane *lane, const struct block *block, const void *result)
 {
+	/* A result is left out only if every input was zero, these ranks' too. */
+	if (result == g_zeros && block->in_place) {
+		return;
+	}
 	for (uint32_t i = 0; i < block->outputs; i++) {
 		if (block->format.bf16_wire) {
 			reduce_widen(result, lane->outputs[i], element_count(block));
@@ -353,6 +358,7 @@ block_step(struct lane *lane, struct op *op, uint32_t column, enum role role,
 		.record = {.op = op->number, .column = column, .signature = op->signature},
 		.format = {call->dtype, call->reduction, call->bf16_wire},
 		.bypass_cache = op->bypass_cache,
+		.in_place = op->in_place,
 	};
 	int inputs = 0, outputs = 0;
 

@@ -58,6 +58,20 @@ longest_row(struct lane *lane, const struct op *op)
 	return op->call.collective == COLLECTIVE_BARRIER ? 0 : longest;
 }
 
+static bool
+is_in_place(const struct lane *lane, const struct op *op)
+{
+	for (uint32_t i = 0; i < lane->member_count; i++) {
+		const struct ipc_descriptor *descriptor = &op->postings[i].descriptor;
+
+		if (descriptor->in.offset != descriptor->out.offset ||
+		    descriptor->in.window != descriptor->out.window) {
+			return false;
+		}
+	}
+	return op->call.collective == COLLECTIVE_ALLREDUCE;
+}
+
 /* Output that is far larger than the cache, and was not just read as input, need not be fetched. */
 static bool
 should_bypass_cache(const struct lane *lane, const struct op *op, uint64_t row_bytes)
@@ -105,6 +119,7 @@ admit(struct lane *lane)
 	op->on_switch = switchml_lane_takes(lane, first);
 	row_bytes = op->on_switch ? 0 : longest_row(lane, op);
 	op->end_column = COLUMN_DATA + (uint32_t)howmany(row_bytes, op->block_span);
+	op->in_place = is_in_place(lane, op);
 	op->bypass_cache = should_bypass_cache(lane, op, row_bytes);
 	op->agreed_ns = lane->set.now_ns;
 }
@@ -167,9 +182,7 @@ static bool
 must_wait_for_other_role(const struct lane *lane, const struct op *op, enum role role,
 			 uint32_t column)
 {
-	const struct ipc_descriptor *first = &op->postings[0].descriptor;
-	struct cursor fed = first->in.offset == first->out.offset ? input_released(lane)
-								  : lane->cursors[ROLE_FEED];
+	struct cursor fed = op->in_place ? input_released(lane) : lane->cursors[ROLE_FEED];
 
 	if (column == COLUMN_CONFIRM) {
 		return role == ROLE_FEED &&

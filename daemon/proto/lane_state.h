@@ -20,6 +20,7 @@ struct op {
 	uint32_t signature;
 	uint32_t block_span; /* bytes of a row in one block */
 	uint32_t end_column;
+	bool in_place;	   /* an all-reduce, on every local rank */
 	bool bypass_cache; /* for the output */
 	bool on_switch;	   /* a switch sums it, so it has no data columns */
 	uint64_t agreed_ns;
