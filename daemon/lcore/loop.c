@@ -18,6 +18,7 @@
 #define MIN_SLEEP_NS (50 * NS_PER_US)
 #define MAX_POLLED_SLEEP_NS (5 * NS_PER_MS)
 #define MAX_SLEEP_NS (100 * NS_PER_MS)
+#define SHARED_TURN_NS (150 * NS_PER_US)
 #define WAKE_EVENTS 64
 
 static void
@@ -146,6 +147,18 @@ doze(struct worker *worker)
 	}
 }
 
+/* A rank that is ready to run would otherwise wait for the scheduler's tick, which takes
+ * milliseconds. */
+static void
+share_core(struct worker *worker)
+{
+	if (worker->settings->lcores.shared &&
+	    worker->now_ns - worker->yielded_ns >= SHARED_TURN_NS) {
+		sched_yield();
+		worker->yielded_ns = clock_now_ns();
+	}
+}
+
 int
 worker_run(void *argument)
 {
@@ -156,12 +169,14 @@ worker_run(void *argument)
 	worker->timer_ns = NEVER;
 	while (!atomic_load_explicit(&worker->lcores->stopping, memory_order_relaxed)) {
 		if (step(worker)) {
+			share_core(worker);
 			continue;
 		}
 		if (worker->now_ns - worker->active_ns >= spin_ns) {
 			doze(worker);
 		} else if (worker->settings->lcores.shared) {
 			sched_yield();
+			worker->yielded_ns = clock_now_ns();
 		} else {
 			rte_pause();
 		}

@@ -42,6 +42,7 @@ struct worker {
 	uint64_t active_ns;	/* when there last was work */
 	struct rte_timer timer; /* the only one, set to the earliest of the lanes' deadlines */
 	uint64_t timer_ns;
+	uint64_t yielded_ns;
 	bool asleep; /* as the ranks have been told */
 };
 
