@@ -20,6 +20,7 @@ from .spec import ClusterError, Spec
 
 START_SECONDS = 120
 STOP_SECONDS = 30
+CROWDED_SPIN_US = 50  # a veth wakes its lcore, so polling only takes CPU from the other hosts
 UNSHAPED_MBPS = 10_000  # what a veth reports
 
 Environment = Mapping[str, str | None]  # None removes a variable
@@ -274,6 +275,7 @@ class Cluster:
         lcores = spec.host_lcores + [max(spec.host_lcores)] * spec.aggregators
         allowed = sorted(os.sched_getaffinity(0))
         cpus = itertools.cycle(allowed)
+        crowded = spec.uses_veth and sum(lcores) > len(allowed)
         for index, host in enumerate(self.daemon_hosts):
             host.settings = {
                 **self._network_settings(host),
@@ -282,6 +284,7 @@ class Cluster:
                 "lcores.count": lcores[index],
                 "lcores.cpus": list(itertools.islice(cpus, lcores[index])) if spec.pin else None,
                 "lcores.shared": True,
+                "lcores.spin_us": CROWDED_SPIN_US if crowded else None,
                 "testing.loss_percent": float(spec.loss) or None,
                 **spec.settings,
                 **spec.host_settings.get(index, {}),
