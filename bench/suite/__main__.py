@@ -84,7 +84,12 @@ def main() -> None:
 
     runner = Runner(arguments.build.resolve(), arguments.torch_python, arguments.trial)
     samples = _measure(runner, points, 1 if arguments.trial else arguments.rounds)
-    outcomes = [report.Outcome(row, samples) for row in rows if samples.keys() >= set(row.points)]
+    measured = [row for row in rows if samples.keys() >= set(row.points)]
+    outcomes = [report.Outcome(row, report.samples_for(row, samples)) for row in measured]
+    for outcome in outcomes:
+        if not outcome.rounds:
+            print(f"{outcome.row.name}: no round had the CPUs placed as it needs")
+    outcomes = [outcome for outcome in outcomes if outcome.rounds]
     machine = _describe_machine(runner.versions)
     results = report.as_json(outcomes, samples, machine)
     (output / "results.json").write_text(json.dumps(results, indent=1) + "\n")

@@ -72,6 +72,9 @@ class Row:
     metric: str = "gb_per_s"
     at_least: float | None = None
     at_most: float | None = None
+    # memif's speed depends on whether two CPUs share a cache, which a hypervisor keeps changing.
+    # A round counts if the subject's CPUs were "near", "far", or the "same" as the baseline's.
+    cores: str | None = None
 
     @property
     def points(self) -> list[Point]:
@@ -89,6 +92,8 @@ SHAPED = 32 * MIB
 ROWS = [
     versus("memif-64M-gloo", SML, GLOO, LARGE, 4.5),
     versus("memif-64M-gloo-veth", SML, GLOO_VETH, LARGE, 4.5),
+    Row("memif-64M-near", (SML, LARGE), (GLOO_VETH, LARGE), at_least=4.5, cores="near"),
+    Row("memif-64M-far", (SML, LARGE), (GLOO_VETH, LARGE), at_least=4.5, cores="far"),
     versus("memif-64M-mpi", SML, MPI, LARGE, 3),
     versus("memif-64M-malloc", SML_MALLOC, GLOO, LARGE, None),
     versus("memif-1M-gloo", SML, GLOO, MIB, 4),
@@ -108,13 +113,13 @@ ROWS = [
     versus("eight-bf16", SML_AGGREGATED_BF16, GLOO_EIGHT, SHAPED, 3),
     versus("eight-sparse", SML_SPARSE, GLOO_EIGHT, SHAPED, 10),
     Row("eight-bytes-sent", (SML_AGGREGATED, SHAPED), metric="sent_per_byte", at_most=1.1),
-    versus("loss-0.1", SML_LOSS_LOW, SML, LARGE, 0.95),
-    versus("loss-1", SML_LOSS_HIGH, SML, LARGE, 0.85),
-    Row("huge-bandwidth", (SML, HUGE), (SML, LARGE), at_least=0.9),
+    Row("loss-0.1", (SML_LOSS_LOW, LARGE), (SML, LARGE), at_least=0.95, cores="same"),
+    Row("loss-1", (SML_LOSS_HIGH, LARGE), (SML, LARGE), at_least=0.85, cores="same"),
+    Row("huge-bandwidth", (SML, HUGE), (SML, LARGE), at_least=0.9, cores="same"),
     Row("huge-memory", (SML, HUGE), (SML, LARGE), metric="daemon_mib", at_most=1.01),
     Row("beside-bulk", (SML_BULK, 4 * KIB), metric="p99_us", at_most=1000),
-    versus("beside-late-rank", SML_LATE, SML, LARGE, 0.95),
-    versus("beside-polling", SML_POLLED, SML, LARGE, 0.98),
+    Row("beside-late-rank", (SML_LATE, LARGE), (SML, LARGE), at_least=0.95, cores="same"),
+    Row("beside-polling", (SML_POLLED, LARGE), (SML, LARGE), at_least=0.98, cores="same"),
     Row("idle-cpu-memif", (IDLE, 0), metric="cpu_percent", at_most=2),
     Row("idle-cpu-veth", (IDLE_VETH, 0), metric="cpu_percent", at_most=2),
     Row("idle-memory", (IDLE, 0), metric="daemon_mib", at_most=256),

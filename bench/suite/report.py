@@ -11,6 +11,7 @@ from .plan import KIB, MIB, Point, Row
 from .runner import Sample
 
 FORMAT_VERSION = 1
+NEAR_CORES_NS = 200  # a round trip is about 100 ns through a shared cache, and 400 without
 HEADINGS = ("Row", "Case", "sml", "Compared with", "Result (range)", "Target", "Met")
 UNITS = {
     "gb_per_s": "GB/s",
@@ -39,6 +40,26 @@ def number_text(value: float) -> str:
     """Three significant digits, and never an exponent."""
     decimals = 2 - math.floor(math.log10(value)) if value > 0 else 0
     return f"{value:.{max(decimals, 0)}f}"
+
+
+def _cores(sample: Sample) -> str | None:
+    """None if they were moved during the measurement."""
+    if sample["most_core_trip_ns"] < NEAR_CORES_NS:
+        return "near"
+    return "far" if sample["least_core_trip_ns"] >= NEAR_CORES_NS else None
+
+
+def samples_for(row: Row, samples: Samples) -> Samples:
+    """The rounds that count for a row, which may be none."""
+
+    def counts(index: int) -> bool:
+        if row.cores is None:
+            return True
+        wanted = _cores(samples[row.points[-1]][index]) if row.cores == "same" else row.cores
+        return wanted is not None and _cores(samples[row.subject][index]) == wanted
+
+    rounds = list(filter(counts, range(len(samples[row.subject]))))
+    return {point: [samples[point][index] for index in rounds] for point in row.points}
 
 
 @dataclass(frozen=True)
@@ -82,7 +103,7 @@ class Outcome:
             f"{contender.label}, {size_text(size)}" if size else contender.label,
             self._figure(row.subject),
             compared,
-            f"{number_text(self.value)}{times} ({spread})",
+            f"{number_text(self.value)}{times} ({spread}, n={len(self.rounds)})",
             "".join(f"{sign} {limit:g}{times}" for sign, limit in limits if limit is not None),
             {True: "yes", False: "NO", None: ""}[self.met],
         ]

@@ -5,6 +5,7 @@ import contextlib
 import json
 import signal
 import statistics
+import subprocess
 import sys
 import threading
 import time
@@ -23,6 +24,7 @@ from .plan import KIB, MIB, Contender
 PROGRAMS = Path(__file__).resolve().parents[1] / "programs"
 TIMEOUT_SECONDS = 300
 IDLE_SECONDS = 3
+SETTLE_SECONDS = 0.01  # for the lcores to stop polling
 POLLS_PER_SECOND = 10
 
 Sample = dict[str, float]  # by metric
@@ -120,6 +122,9 @@ class Runner:
             with _beside(cluster, contender.beside):
                 return {size: self._run_sml(cluster, contender, size) for size in sizes}
 
+    def _core_trip_ns(self) -> float:
+        return float(subprocess.check_output([self.build / "bench" / "cores"]))
+
     def _repetitions(self, contender: Contender, size: int) -> tuple[int, int]:
         """Warm-up and timed iterations: up to about a second's worth."""
         if self.trial:
@@ -150,7 +155,10 @@ class Runner:
         warmup, timed = self._repetitions(contender, size)
         before = _daemon_totals(cluster)
         command = _perf(size, f"-w{warmup}", f"-n{timed}", *contender.arguments)
+        trips_ns = [self._core_trip_ns()]
         [record] = _records(cluster.launch(command))
+        time.sleep(SETTLE_SECONDS)
+        trips_ns.append(self._core_trip_ns())
         used = [
             {name: total - old[name] for name, total in new.items()}
             for old, new in zip(before, _daemon_totals(cluster), strict=True)
@@ -158,6 +166,8 @@ class Runner:
         sample = {
             **_speed(size, record["time_us"]),
             "p99_us": record["p99_us"],
+            "least_core_trip_ns": min(trips_ns),
+            "most_core_trip_ns": max(trips_ns),
             "daemon_mib": max(map(resident_mib, _daemon_pids(cluster))),
             "sent_per_byte": max(host["tx_bytes"] for host in used) / (warmup + timed) / size,
         }
