@@ -9,7 +9,7 @@ STYLES = {
     "one line": "port={dscp=8,vlan=3};lcores:{spin_us=5}",
     "no final newline": 'log_level = "debug"; # why',
     "windows": "\ufeff# é\r\nport: {\r\n\tdscp = 8;\r\n};\r\n",
-    "look-alikes": '/* port: { mtu = 1; */ host_name = "port: { \\" " "}#";\n'
+    "look-alikes": '/* port: { mtu = 1; */ host_name = "port: { \\" }#";\n'
     "control: { port = 7000; }; // port: {\nport: { # device = 1; }\n dscp = 8 /* } */ }\n",
     "unset values": 'port: { device = ""; address = ""; }; lcores: { cpus = []; };\n',
 }
