@@ -6,6 +6,7 @@
 #include "ipc/clock.h"
 
 #include <stdalign.h>
+#include <stdlib.h>
 
 /* One writer and one reader. A slot is a port_frame, then its bytes. */
 struct ring {

@@ -7,6 +7,7 @@
 
 #include <rte_kvargs.h>
 #include <rte_pci.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #define MEMIF_DEFAULT_SOCKET "/run/memif.sock"

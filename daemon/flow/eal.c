@@ -7,6 +7,7 @@
 #include "flow/dpdk_log.h"
 #include "flow/placement.h"
 
+#include <stdlib.h>
 #include <unistd.h>
 
 #define MAX_ARGUMENTS (16 + SETTINGS_MAX_EAL_ARGS)

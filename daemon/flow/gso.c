@@ -8,6 +8,7 @@
 #include <linux/if_ether.h>
 #include <linux/if_packet.h>
 #include <linux/virtio_net.h>
+#include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
 

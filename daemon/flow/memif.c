@@ -8,6 +8,7 @@
 #include <poll.h>
 #include <rte_alarm.h>
 #include <semaphore.h>
+#include <stdlib.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 

@@ -7,6 +7,8 @@
 #include "flow/port_state.h"
 #include "ipc/clock.h"
 
+#include <stdlib.h>
+
 #define RESET_RETRY_NS NS_PER_S
 
 static void

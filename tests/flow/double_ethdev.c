@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 #include <net/if.h>
 #include <rte_interrupts.h>
+#include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>

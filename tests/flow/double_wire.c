@@ -7,6 +7,7 @@
 #include <poll.h>
 #include <rte_ip.h>
 #include <rte_udp.h>
+#include <stdlib.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 #include <unistd.h>

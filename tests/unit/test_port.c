@@ -9,6 +9,8 @@
 #include "flow/port.h"
 #include "harness.h"
 
+#include <stdlib.h>
+
 #define DRIVER_RING_FRAMES 1023
 
 static struct settings *settings;
