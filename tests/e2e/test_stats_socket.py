@@ -19,6 +19,7 @@ from harness.ranks import RankJob, run_ranks
 
 NOBODY = 65534
 STATUS = b'{"command":"status"}\n'
+PLAIN_LISTS = ("findings", "late_ranks", "awaited_ranks")  # fields themselves, even when empty
 GROUP_PLACES = ("groups[].", "ended_groups[].", "nodes[].report.group.")
 
 
@@ -57,6 +58,8 @@ class Connection(socket.socket):
 def paths_in(value, path=""):
     if isinstance(value, dict):
         return {leaf for key in value for leaf in paths_in(value[key], f"{path}.{key}")}
+    if path[1:] in PLAIN_LISTS:
+        return {path[1:]}
     if isinstance(value, list) and all(isinstance(item, dict) for item in value):
         return {leaf for item in value for leaf in paths_in(item, f"{path}[]")}
     return set() if value is None and path.endswith(".switchml") else {path[1:]}
@@ -123,7 +126,9 @@ def test_the_fields_are_exactly_those_documented(make_cluster):
     note("log_level", host.stats("log_level"))
     note("drain` and `resume", host.stats("drain"))
     note("drain` and `resume", host.stats("resume"))
-    assert seen == documented_fields()
+    documented = documented_fields()
+    for heading in seen.keys() | documented.keys():
+        assert seen.get(heading) == documented.get(heading), heading
 
 
 @pytest.mark.parametrize(
