@@ -19,6 +19,12 @@
 #define MEMIF_SLOT_BYTES 9664
 /* A ring is cycled through in order, so a larger one only pushes other data out of the cache. */
 #define MEMIF_RING_BYTES (2 * MIB)
+/*
+ * The driver numbers the slots of all its rings in 16 bits. With more, rings that send share their
+ * buffers with rings that receive, and frames arrive torn.
+ */
+#define MEMIF_MAX_ORDER 11
+_Static_assert(2 * MEMIF_QUEUES << MEMIF_MAX_ORDER <= UINT16_MAX + 1, "memif's rings overlap");
 
 /* The kernel's header in front of each frame of a packet socket's ring, with its padding. */
 #define AF_PACKET_SLOT_OVERHEAD 96
@@ -94,13 +100,24 @@ complete_memif(struct builder *builder)
 		strcmp(default_text(builder, "socket-abstract", socket[0] == '/' ? "no" : "yes"),
 		       "no") == 0;
 	devargs->memif.copies = strcmp(given_text(builder, "zero-copy", "no"), "no") == 0;
-	order = default_number(builder, "rsize", rte_log2_u32(slots * 2 / 3));
+	order = default_number(builder, "rsize", MIN(rte_log2_u32(slots * 2 / 3), MEMIF_MAX_ORDER));
 	slot_bytes = default_number(builder, "bsize", MEMIF_SLOT_BYTES);
+	if (order > MEMIF_MAX_ORDER)
+		return error_set(builder->error, -EINVAL,
+				 "rsize=%u in port.device makes the memif driver's rings overlap; "
+				 "write %u or less, or leave rsize out",
+				 order, MEMIF_MAX_ORDER);
 	/* The driver adds up its rings' sizes in 32 bits. */
-	if (order > 16 || (uint64_t)slot_bytes * 2 * MEMIF_QUEUES << order > INT32_MAX)
+	if ((uint64_t)slot_bytes * 2 * MEMIF_QUEUES << order > INT32_MAX)
 		return error_set(
 			builder->error, -EINVAL,
 			"the memif rings in port.device exceed 2 GiB; leave rsize and bsize out");
+	if (slot_bytes < MEMIF_SLOT_BYTES)
+		return error_set(builder->error, -EINVAL,
+				 "bsize=%u in port.device is too small for frames that the other "
+				 "end may send; "
+				 "write %u or more, or leave bsize out",
+				 slot_bytes, MEMIF_SLOT_BYTES);
 	return check_slot(builder, "bsize", slot_bytes, devargs->frame_bytes);
 }
 

@@ -117,6 +117,14 @@ def test_counts_around_the_end_of_a_packet(make_cluster, hosts, mtu):
     check_cases(make_cluster(hosts=hosts, mtu=mtu), cases, in_flight=16)
 
 
+@pytest.mark.parametrize("mtu", [576, 1280, 1500, 9600])
+def test_both_directions_of_a_memif_link_are_full_at_once(make_cluster, mtu):
+    """The MTU sets the size of the driver's rings, whose buffers must not overlap."""
+    cluster = make_cluster(hosts=2, mtu=mtu)
+    check_cases(cluster, [Case(count=1_000_003, seed=n) for n in range(8)], in_flight=8)
+    assert [counter(host, "rx_foreign") for host in cluster.hosts] == [0, 0]
+
+
 def test_hosts_are_ordered_by_their_lowest_rank(make_cluster):
     cases = every_reduction(3000) + every_collective(5000)
     check_cases(make_cluster(hosts=3), cases, placement=[2, 0, 2, 1, 0, 2])

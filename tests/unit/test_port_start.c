@@ -60,6 +60,18 @@ af_packet_rings_suit_every_mtu(void)
 	CU_ASSERT_STRING_EQUAL(devargs.interface, "eth0");
 }
 
+/* The driver numbers every slot of every ring, both ways, in 16 bits. */
+static void
+memif_rings_never_share_slots(void)
+{
+	for (uint32_t mtu = 576; mtu <= 9600; mtu++) {
+		CU_ASSERT_EQUAL_FATAL(parse("net_memif0", mtu), 0);
+		CU_ASSERT_FATAL(2 * MEMIF_QUEUES << argument("rsize=") <= 65536);
+	}
+	CU_ASSERT_EQUAL(parse("net_memif0,rsize=11", 1500), 0);
+	CU_ASSERT(fails_with(parse("net_memif0,rsize=12", 1500), "write 11 or less"));
+}
+
 static void
 given_arguments_are_kept_unless_they_cannot_work(void)
 {
@@ -68,9 +80,8 @@ given_arguments_are_kept_unless_they_cannot_work(void)
 		devargs.text,
 		"net_memif0,role=server,socket=/tmp/m,rsize=5,socket-abstract=no,bsize=9664");
 	CU_ASSERT(devargs.memif.is_server && devargs.memif.is_file);
-	CU_ASSERT(fails_with(parse("net_memif0,bsize=2048", 9000), "leave bsize out"));
-	CU_ASSERT_EQUAL(parse("net_memif0", 576), 0);
-	CU_ASSERT(fails_with(parse("net_memif0,rsize=14", 1500), "2 GiB"));
+	CU_ASSERT(fails_with(parse("net_memif0,bsize=2048", 1500), "leave bsize out"));
+	CU_ASSERT(fails_with(parse("net_memif0,rsize=11,bsize=40000", 1500), "2 GiB"));
 	CU_ASSERT(fails_with(parse("net_memif0,role=boss", 1500), "role=server"));
 	CU_ASSERT(fails_with(parse("net_af_packet0,iface=a,framesz=0", 1500), "leave framesz out"));
 	CU_ASSERT_EQUAL(parse("net_af_packet0,gso=1,iface=a", 1500), 0);
@@ -194,7 +205,7 @@ each_state_of_a_pci_device_names_its_fix(void)
 	CU_ASSERT(chdir("/") == 0 && nftw(folder, remove_entry, 4, FTW_DEPTH | FTW_PHYS) == 0);
 }
 
-RUN_TESTS(TEST(af_packet_rings_suit_every_mtu),
+RUN_TESTS(TEST(af_packet_rings_suit_every_mtu), TEST(memif_rings_never_share_slots),
 	  TEST(given_arguments_are_kept_unless_they_cannot_work),
 	  TEST(a_pci_address_is_written_as_sysfs_does), TEST(workers_take_whole_cores_near_the_nic),
 	  TEST(cpus_are_shared_only_when_asked_or_by_the_control_thread),
