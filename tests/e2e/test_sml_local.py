@@ -8,6 +8,7 @@ import os
 import pty
 import signal
 import subprocess
+import sys
 import tempfile
 import termios
 from pathlib import Path
@@ -19,6 +20,27 @@ from harness.clusters import eventually
 
 SML_LOCAL = [BIN / "sml-local", "--set", "memory.buffers_mib=32"]
 ONE_SUM = "sml-perf -b 1M -e 1M -n 2 -w 0 --json"
+
+# The signal comes when the child runs, but before its owner has learnt of it. The child drops the
+# variable that marks it, so that only its process group can lead the janitor to it.
+SIGNALLED_WHILE_STARTING = """
+import os, signal, subprocess, sys
+from sml_local.process import OWNER_VARIABLE, Supervisor
+
+def start_and_signal(*arguments, popen=subprocess.Popen, **options):
+    del options["env"][OWNER_VARIABLE]
+    popen(*arguments, **options)
+    os.kill(os.getpid(), int(sys.argv[1]))
+
+signal.signal(signal.SIGTERM, lambda *_: sys.exit(9))
+supervisor = Supervisor()
+try:
+    supervisor.start(["sleep", "600"])
+    subprocess.Popen = start_and_signal
+    supervisor.start(["sleep", "600"])
+finally:
+    supervisor.close()
+"""
 
 
 @pytest.fixture
@@ -133,6 +155,35 @@ def test_a_signal_leaves_nothing_behind(scratch, number):
         assert launcher.wait(60) == (-number if number == signal.SIGKILL else 128 + number)
 
 
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_a_signal_while_a_child_starts_leaves_nothing_behind(scratch, number):
+    result = subprocess.run(
+        [sys.executable, "-c", SIGNALLED_WHILE_STARTING, str(number.value)],
+        env={**os.environ, "TMPDIR": scratch, "PYTHONPATH": str(BIN / "sml-local")},
+        timeout=60,
+        check=False,
+    )
+    assert result.returncode == (-number if number == signal.SIGKILL else 9)
+
+
+def test_a_process_that_left_its_group_is_ended_too(scratch):
+    stray = "setsid sh -c 'echo started; exec sleep 600 >&- 2>&-'"
+    result = sml_local(scratch, "-n 1", f"{{ {stray} & }} | head -n 1")
+    assert result.stdout == "started\n"
+
+
+def test_an_ignored_sigchld_hides_no_status(scratch):
+    result = sml_local(
+        scratch, "-n 1", "exit 7", preexec_fn=lambda: signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    )
+    assert result.returncode == 7, result.stderr
+
+
+def test_mpirun_leaves_the_commands_words_alone(scratch):
+    result = sml_local(scratch, "--mpirun -n 1 -- echo a : --mca b $c", "d")
+    assert result.stdout == "a : --mca b $c -- sh -c d\n", result.stderr
+
+
 def test_a_daemon_that_cannot_start_says_why(scratch):
     result = sml_local(scratch, "--set port.mut=1500", "true")
     assert result.returncode == 1
@@ -147,6 +198,7 @@ def test_a_daemon_that_cannot_start_says_why(scratch):
         ("-n 3 --ranks-per-host 1,2", "2 rank counts were given for 3 hosts"),
         ("--rate fast", "like 500mbit"),
         ("--loss nan", "from 0 to 100"),
+        ("--grace nan", "not a number of seconds"),
         ("--mtu 100", "from 576"),
     ],
 )

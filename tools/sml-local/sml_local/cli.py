@@ -2,6 +2,7 @@
 """The sml-local command."""
 
 import argparse
+import contextlib
 import json
 import shutil
 import signal
@@ -51,6 +52,13 @@ def _counts(text: str) -> int | list[int]:
     except ValueError:
         raise argparse.ArgumentTypeError(f"{text!r} is not a number or a list like 1,3,2") from None
     return counts[0] if len(counts) == 1 else counts
+
+
+def _seconds(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if float(text) >= 0:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds, like 0 or 2.5")
 
 
 def _setting(text: str) -> tuple[str, Any]:
@@ -105,7 +113,7 @@ def _parser() -> argparse.ArgumentParser:
         "--grace",
         "how long the other ranks may go on after one has failed (%(default)s)",
         metavar="SECONDS",
-        type=float,
+        type=_seconds,
         default=10,
     )
     option("-v --verbose", "show all that the daemons log", action="store_true")
@@ -213,6 +221,7 @@ def main() -> None:
         spec = _spec(arguments)
     except ClusterError as error:
         parser.error(str(error))
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it is ignored, no child leaves a status
     for number in STOP_SIGNALS:
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, _raise_signalled)

@@ -48,12 +48,14 @@ def launch_with_mpirun(cluster: Cluster, command: Command, *, capture: bool = Tr
         f"OMPI_MCA_{name}": os.environ.get(f"OMPI_MCA_{name}", value)
         for name, value in parameters.items()
     }
-    programs: list[str | os.PathLike[str]] = []
+    # As separate words, a ":" or "--mca" in the command would be taken by mpirun.
+    script = f"exec {shlex.join(map(str, command))}"
+    programs: list[str] = []
     for host, ranks in zip(cluster.hosts, spec.host_ranks, strict=True):
         programs += [":", "-n", str(ranks)]
         if spec.uses_veth:
             programs += ["--host", f"{host.attachment.address}:{ranks}"]
-        programs += ["env", f"SML_SOCKET={host.socket}", *command]
+        programs += ["env", f"SML_SOCKET={host.socket}", "sh", "-c", script]
     process = first.spawn(
         ["mpirun", "--allow-run-as-root", *programs[1:]],
         env={**variables, **cluster.job_environment(first)},

@@ -18,13 +18,23 @@ from .spec import ClusterError
 Command = Sequence[str | os.PathLike[str]]
 
 MAX_TEMP_PATH = 48  # leaves room in a Unix socket's 108 bytes
+OWNER_VARIABLE = "SML_LOCAL_DIRECTORY"  # marks descendants, which may leave their process group
 
-# Each line of input lists the live process groups. Input ends when the owner is gone.
-JANITOR = """
-trap '' HUP INT TERM
-while read -r line; do groups=$line; done
-for group in $groups; do kill -s KILL -- "-$group"; done
-rm -rf -- "$1" || { sleep 1; rm -rf -- "$1"; }
+# Makes the directory, so that it never exists unwatched. Each line of input lists the "live"
+# process groups, or the "starting" one. Input ends when the owner is gone.
+JANITOR = rf"""
+trap '' HUP INT TERM PIPE
+live= starting=
+directory=$(mktemp -d -- "$1/sml-XXXXXXXX") || exit
+printf '%s\n' "$directory"
+while read -r kind groups; do
+    if [ "$kind" = live ]; then live=$groups; else starting=$groups; fi
+done
+for group in $live $starting; do kill -s KILL -- "-$group"; done
+for stray in $(grep -lxzF "{OWNER_VARIABLE}=$directory" /proc/[0-9]*/environ | cut -d/ -f3); do
+    kill -s KILL "$stray"
+done
+rm -rf -- "$directory" || {{ sleep 1; rm -rf -- "$directory"; }}
 """
 
 
@@ -117,37 +127,49 @@ class Supervisor:
     def __init__(self) -> None:
         parent = tempfile.gettempdir()
         # Commas and the like would split the DPDK arguments that hold a path.
-        usable = len(os.fsencode(parent)) <= MAX_TEMP_PATH and not set(parent) & set(",=[] ")
-        self.directory = Path(tempfile.mkdtemp(prefix="sml-", dir=parent if usable else "/tmp"))
+        if len(os.fsencode(parent)) > MAX_TEMP_PATH or set(parent) & set(",=[] \n"):
+            parent = "/tmp"
         self._processes: list[Process] = []
         self._janitor = subprocess.Popen(
-            ["/bin/sh", "-c", JANITOR, "sml-janitor", self.directory],
+            ["/bin/sh", "-c", JANITOR, "sml-janitor", parent],
             bufsize=0,
             stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
+            # The janitor of a cluster around ours must let this one finish.
+            env={name: value for name, value in os.environ.items() if name != OWNER_VARIABLE},
             start_new_session=True,
         )
+        assert self._janitor.stdout
+        with self._janitor.stdout as answers:
+            answer = os.fsdecode(answers.readline().rstrip(b"\n"))
+        self.directory = Path(answer)
+        if not answer:
+            self.close()
+            raise ClusterError(f"cannot make a directory in {parent}; set TMPDIR to another place")
 
     def start(self, command: Command, *, log: Path | None = None, **options: Any) -> Process:
         """Takes Popen's options. Output that they do not redirect is appended to log, if given."""
         options.setdefault("stdin", subprocess.DEVNULL)
+        options["env"] = {**options.get("env", os.environ), OWNER_VARIABLE: str(self.directory)}
         with contextlib.ExitStack() as stack:
             if log:
                 file = stack.enter_context(log.open("ab"))
                 options = {"stdout": file, "stderr": file, **options}
             try:
-                popen = subprocess.Popen(command, preexec_fn=_detach, **options)  # noqa: PLW1509
+                popen = subprocess.Popen(command, preexec_fn=self._enlist, **options)  # noqa: PLW1509
             except OSError as error:
+                self._tell_janitor("starting", [])
                 raise ClusterError(f"cannot run {command[0]}: {error.strerror}") from error
         self._processes.append(Process(self, popen, log))
-        self._tell_janitor()
+        self._tell_janitor("live", [process.pid for process in self._processes])
+        self._tell_janitor("starting", [])
         return self._processes[-1]
 
     def forget(self, process: Process) -> None:
         if process in self._processes:
             self._processes.remove(process)
-            self._tell_janitor()
+            self._tell_janitor("live", [other.pid for other in self._processes])
 
     def close(self) -> None:
         while self._processes:
@@ -156,7 +178,11 @@ class Supervisor:
         self._janitor.stdin.close()
         self._janitor.wait()
 
-    def _tell_janitor(self) -> None:
+    def _enlist(self) -> None:
+        """Runs in a new child, whose copy of the pipe keeps the janitor waiting for this."""
+        _detach()
+        self._tell_janitor("starting", [os.getpid()])
+
+    def _tell_janitor(self, kind: str, groups: Sequence[int]) -> None:
         assert self._janitor.stdin
-        groups = " ".join(str(process.pid) for process in self._processes)
-        self._janitor.stdin.write(f"{groups}\n".encode())
+        self._janitor.stdin.write(f"{kind} {' '.join(map(str, groups))}\n".encode())
