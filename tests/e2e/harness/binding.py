@@ -5,33 +5,33 @@ import ctypes
 import enum
 import errno
 import functools
+import importlib.util
 from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
 
 import numpy as np
 
-from . import LIBRARY
-
-Dtype = enum.IntEnum("Dtype", "F32 F64 F16 BF16 I8 U8 I32 I64", start=0)
-Op = enum.IntEnum("Op", "SUM AVG MIN MAX PROD AND OR XOR", start=0)
-Wire = enum.IntEnum("Wire", "DEFAULT EXACT BF16", start=0)
-Offload = enum.IntEnum("Offload", "DEFAULT OFF TRY REQUIRE", start=0)
-
-TOKEN_BYTES = 128
+from . import LIBRARY, ROOT
 
 
-class GroupOpts(ctypes.Structure):
-    _fields_ = (
-        ("struct_size", c_size_t),
-        ("name", c_char_p),
-        ("rank", c_int),
-        ("size", c_int),
-        ("rendezvous", c_char_p),
-        ("token", c_char_p),
-        ("timeout_ms", c_int),
-        ("wire", c_int),
-        ("aggregators", c_int),
-        ("switchml", c_int),
-    )
+def _load_declarations():
+    """By path, since importing smlclient from the tree would hide an installed one."""
+    spec = importlib.util.spec_from_file_location("sml_h", ROOT / "python/smlclient/_library.py")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _enumeration(name, values):
+    return enum.IntEnum(name, {(key or "default").upper(): value for key, value in values.items()})
+
+
+declarations = _load_declarations()
+GroupOpts = declarations.GroupOptions
+TOKEN_BYTES = declarations.TOKEN_BYTES
+Dtype = _enumeration("Dtype", declarations.DTYPES)
+Op = _enumeration("Op", declarations.OPS)
+Wire = _enumeration("Wire", declarations.WIRES)
+Offload = _enumeration("Offload", declarations.OFFLOADS)
 
 
 class SmlError(Exception):
