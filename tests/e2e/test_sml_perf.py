@@ -67,6 +67,20 @@ def test_one_spoiled_block_of_one_call_on_one_rank_is_caught(cluster, collective
 
 
 @pytest.mark.parametrize(
+    ("script", "message"),
+    [
+        ("sml-perf -b 4 -e 4 --json >/dev/full", "cannot write the results"),
+        ("SML_WIRE=fp8 sml-perf -b 4 -e 4", "SML_WIRE"),
+    ],
+)
+def test_a_run_that_is_not_as_asked_fails(cluster, script, message):
+    job = cluster.launch(["sh", "-c", script], placement=[0])
+    assert job.wait(120)
+    assert job.statuses == [1], job.report()
+    assert message in job.outputs[0]
+
+
+@pytest.mark.parametrize(
     ("arguments", "message"),
     [
         ("allsum", "'allsum' is not a collective"),

@@ -59,7 +59,8 @@ session_open(struct session *session, const struct options *options)
 	}
 	must(sml_connect(NULL, &session->client));
 	opts.timeout_ms = options->timeout_ms;
-	opts.wire = options->bf16_wire ? SML_WIRE_BF16 : SML_WIRE_EXACT;
+	if (options->wire_given)
+		opts.wire = options->bf16_wire ? SML_WIRE_BF16 : SML_WIRE_EXACT;
 	must(sml_group_join(session->client, &opts, &session->group));
 	session->rank = sml_group_rank(session->group);
 	session->size = sml_group_size(session->group);

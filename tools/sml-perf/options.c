@@ -283,6 +283,7 @@ apply_option(struct options *options, int option, const char *text, bool *on_gpu
 		options->json = true;
 		break;
 	case OPTION_WIRE:
+		options->wire_given = true;
 		options->bf16_wire = parse_choice(option, text, "exact|bf16");
 		break;
 	case OPTION_MEMORY:

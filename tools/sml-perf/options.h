@@ -34,6 +34,7 @@ struct options {
 	bool check;
 	bool json;
 	bool bf16_wire;
+	bool wire_given;  /* if not, the library reads and judges $SML_WIRE too */
 	bool fixed_point; /* f32 sums may pass through a SwitchML switch */
 };
 

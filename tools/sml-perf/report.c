@@ -1,8 +1,20 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "report.h"
 
+#include "fatal.h"
+
+#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static void
+flush_output(void)
+{
+	if (fflush(stdout) != 0 || ferror(stdout))
+		fatal(EXIT_FAILURE, "cannot write the results: %s", strerror(errno));
+}
 
 static bool
 prints_table(const struct session *session)
@@ -64,7 +76,7 @@ report_begin(struct report *report, const struct session *session)
 		printf("  %7s  %6s  %6s %6s", "time", "algbw", "busbw", "#wrong");
 	printf("\n#%11s  %12s  %33s  %6s  %6s%16s  %6s  %6s\n", "(B)", "(elements)", "(us)",
 	       "(GB/s)", "(GB/s)", "(us)", "(GB/s)", "(GB/s)");
-	fflush(stdout);
+	flush_output();
 }
 
 static void
@@ -164,7 +176,7 @@ report_row(struct report *report, const struct row *row,
 		print_table_row(session, row, measurements);
 	else if (session->rank == 0)
 		print_json_row(session, row, measurements, wrong);
-	fflush(stdout);
+	flush_output();
 }
 
 void
@@ -177,4 +189,5 @@ report_end(const struct report *report)
 		       report->wrong == 0 ? "OK" : "FAILED");
 	printf("# Avg bus bandwidth    : %g\n#\n",
 	       report->bus_bandwidth_sum / (double)report->measurements);
+	flush_output();
 }
