@@ -5,5 +5,3 @@ INSTALL_DATA += monitoring/sml.lua monitoring/sml-alerts.yml
 
 # Tests skip without these. promtool comes with a server that `make test` should not bring along.
 CI_PACKAGES += prometheus tshark
-
-$(BUILD)/bin/smlctl: PART_LIBS += $(call pkg_libs,libsodium)

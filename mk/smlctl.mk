@@ -5,7 +5,7 @@ SMLCTL_SOURCES := $(wildcard tools/smlctl/*.c tools/smlctl/*/*.c) ipc/socket.c
 
 all: $(BUILD)/bin/smlctl
 
-$(BUILD)/bin/smlctl: PART_LIBS += $(call pkg_libs,jansson libconfig) -lm
+$(BUILD)/bin/smlctl: PART_LIBS += $(call pkg_libs,jansson libconfig libsodium) -lm
 $(BUILD)/bin/smlctl: $(call objects,$(SMLCTL_SOURCES))
 	$(link)
 

@@ -8,6 +8,7 @@
 #include <errno.h>
 #include <getopt.h>
 #include <locale.h>
+#include <signal.h>
 #include <sml.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -230,6 +231,7 @@ main(int argc, char **argv)
 	int status;
 
 	setlocale(LC_CTYPE, "");
+	signal(SIGCHLD, SIG_DFL); /* if it is ignored, every program that we run seems to succeed */
 	for (int i = 1; i < argc && strcmp(argv[i], "--") != 0; i++) {
 		if (strcmp(argv[i], "--json") == 0) {
 			output_use_json(true); /* already for mistakes in the command line */

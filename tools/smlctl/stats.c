@@ -50,7 +50,7 @@ stats_close(struct stats *stats)
 	}
 }
 
-/* This and the next three return 0 or a negative errno. */
+/* This and the next four return 0 or a negative errno. */
 static int
 connect_socket(struct stats *stats)
 {
@@ -132,7 +132,6 @@ receive_line(struct stats *stats, int timeout_ms, json_t **reply)
 	uint64_t deadline_ns = clock_now_ns() + (uint64_t)timeout_ms * NS_PER_MS;
 	size_t length = 0;
 
-	*reply = NULL;
 	while (length == stats->input_bytes || stats->input[length] != '\n') {
 		if (length < stats->input_bytes) {
 			length++;
@@ -153,6 +152,15 @@ receive_line(struct stats *stats, int timeout_ms, json_t **reply)
 		return -EBADMSG;
 	}
 	return 0;
+}
+
+static int
+exchange(struct stats *stats, json_t *request, int timeout_ms, json_t **reply)
+{
+	int result = send_line(stats, request);
+
+	*reply = NULL;
+	return result < 0 ? result : receive_line(stats, timeout_ms, reply);
 }
 
 static int
@@ -202,16 +210,16 @@ stats_open(const char *socket_path, struct stats **stats)
 	return status;
 }
 
-int
-stats_send(struct stats *stats, json_t *request)
+static json_t *
+status_request(void)
 {
-	return report(stats, send_line(stats, request));
+	return json_pack("{s:s}", "command", "status");
 }
 
 int
-stats_receive(struct stats *stats, int timeout_ms, json_t **reply)
+stats_ask(struct stats *stats, json_t *request, int timeout_ms, json_t **reply)
 {
-	int status = report(stats, receive_line(stats, timeout_ms, reply));
+	int status = report(stats, exchange(stats, request, timeout_ms, reply));
 	const char *error = json_string_value(json_object_get(*reply, "error"));
 
 	if (error != NULL) {
@@ -223,21 +231,9 @@ stats_receive(struct stats *stats, int timeout_ms, json_t **reply)
 }
 
 int
-stats_request(const char *socket_path, json_t *request, int timeout_ms, json_t **reply)
+stats_ask_status(struct stats *stats, json_t **reply)
 {
-	struct stats *stats;
-	int status = stats_open(socket_path, &stats);
-
-	*reply = NULL;
-	if (status == EXIT_OK) {
-		status = stats_send(stats, json_incref(request));
-	}
-	if (status == EXIT_OK) {
-		status = stats_receive(stats, timeout_ms, reply);
-	}
-	json_decref(request);
-	stats_close(stats);
-	return status;
+	return stats_ask(stats, status_request(), STATS_TIMEOUT_MS, reply);
 }
 
 json_t *
@@ -248,10 +244,7 @@ stats_probe(const char *socket_path)
 	int result = connect_socket(stats);
 
 	if (result == 0) {
-		result = send_line(stats, json_pack("{s:s}", "command", "status"));
-	}
-	if (result == 0) {
-		result = receive_line(stats, STATS_TIMEOUT_MS, &reply);
+		result = exchange(stats, status_request(), STATS_TIMEOUT_MS, &reply);
 	}
 	stats_close(stats);
 	errno = -result;

@@ -13,18 +13,13 @@
 
 struct stats;
 
-/* Connects, asks once and closes. Takes the reference to request; the caller frees *reply. */
-int stats_request(const char *socket_path, json_t *request, int timeout_ms, json_t **reply);
-
 /* socket_path is the client socket's, as in invocation.socket. */
 int stats_open(const char *socket_path, struct stats **stats);
 void stats_close(struct stats *stats);
 
-/* Takes the reference to request. */
-int stats_send(struct stats *stats, json_t *request);
-
-/* The next line, for the caller to free. *reply is NULL after a failure. */
-int stats_receive(struct stats *stats, int timeout_ms, json_t **reply);
+/* Takes the reference to request. The caller frees *reply, which is NULL after a failure. */
+int stats_ask(struct stats *stats, json_t *request, int timeout_ms, json_t **reply);
+int stats_ask_status(struct stats *stats, json_t **reply);
 
 /* The reply to "status". Prints nothing, and gives NULL and errno if there is none. */
 json_t *stats_probe(const char *socket_path);

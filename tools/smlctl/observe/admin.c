@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* The commands that change a running daemon: drain, resume and log-level. */
 #include "tools/smlctl/observe/view.h"
+#include "tools/smlctl/observe/waiting.h"
+#include "tools/smlctl/observe/words.h"
 
 #include "ipc/clock.h"
 
@@ -58,7 +60,7 @@ wait_until_idle(struct stats *stats, double timeout_s, json_t *reply)
 				timeout_s, of_work(reply).text);
 		}
 		pause_for(POLL_SECONDS);
-		status = ask_status(stats, &now);
+		status = stats_ask_status(stats, &now);
 		if (status != EXIT_OK) {
 			return status;
 		}
@@ -76,8 +78,8 @@ drain(const struct invocation *invocation, struct stats *stats, double timeout_s
 {
 	bool if_idle = option_given(invocation, "if-idle");
 	json_t *reply;
-	int status = ask(stats, json_pack("{ss sb}", "command", "drain", "if_idle", if_idle),
-			 STATS_TIMEOUT_MS, &reply);
+	int status = stats_ask(stats, json_pack("{ss sb}", "command", "drain", "if_idle", if_idle),
+			       STATS_TIMEOUT_MS, &reply);
 
 	if (status != EXIT_OK) {
 		return status;

@@ -3,6 +3,8 @@
 #include "tools/smlctl/observe/destination.h"
 #include "tools/smlctl/observe/pcapng.h"
 #include "tools/smlctl/observe/view.h"
+#include "tools/smlctl/observe/waiting.h"
+#include "tools/smlctl/observe/words.h"
 
 #include <limits.h>
 #include <sodium.h>
@@ -54,8 +56,8 @@ copy_frames(struct stats *stats, struct capture *capture, FILE *file)
 		int status;
 
 		end_ns = interrupted() && asked_ns < end_ns ? asked_ns : end_ns;
-		status = ask(stats, json_pack("{ss}", "command", "frames"), STATS_TIMEOUT_MS,
-			     &reply);
+		status = stats_ask(stats, json_pack("{ss}", "command", "frames"), STATS_TIMEOUT_MS,
+				   &reply);
 		if (status != EXIT_OK) {
 			return status;
 		}
@@ -82,14 +84,14 @@ record(const struct invocation *invocation, struct stats *stats, struct capture 
 {
 	struct destination destination;
 	json_t *daemon, *reply;
-	int status = ask_status(stats, &daemon), closed;
+	int status = stats_ask_status(stats, &daemon), closed;
 
 	if (status == EXIT_OK) {
 		keep(daemon);
-		status = ask(stats,
-			     json_pack("{ss si}", "command", "capture", "snap_bytes",
-				       (int)capture->snap_bytes),
-			     STATS_TIMEOUT_MS, &reply);
+		status = stats_ask(stats,
+				   json_pack("{ss si}", "command", "capture", "snap_bytes",
+					     (int)capture->snap_bytes),
+				   STATS_TIMEOUT_MS, &reply);
 		json_decref(reply);
 	}
 	catch_interrupts();

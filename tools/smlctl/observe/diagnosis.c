@@ -7,6 +7,7 @@
 
 #include "ipc/units.h"
 #include "tools/smlctl/observe/view.h"
+#include "tools/smlctl/observe/words.h"
 
 #include <math.h>
 #include <stdlib.h>

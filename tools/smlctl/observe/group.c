@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "tools/smlctl/observe/diagnosis.h"
 #include "tools/smlctl/observe/view.h"
+#include "tools/smlctl/observe/waiting.h"
+#include "tools/smlctl/observe/words.h"
 
 #define DEFAULT_INTERVAL_SECONDS 2
 #define SURVEY_TIMEOUT_MS (2 * STATS_TIMEOUT_MS)
@@ -172,9 +174,9 @@ static int
 survey(struct stats *stats, const json_t *group, const json_t **nodes)
 {
 	json_t *reply;
-	int status =
-		ask(stats, json_pack("{ss ss}", "command", "group", "id", text_of(group, "id")),
-		    SURVEY_TIMEOUT_MS, &reply);
+	int status = stats_ask(stats,
+			       json_pack("{ss ss}", "command", "group", "id", text_of(group, "id")),
+			       SURVEY_TIMEOUT_MS, &reply);
 
 	*nodes = json_object_get(keep(reply), "nodes");
 	return status;
@@ -195,7 +197,7 @@ examine(const struct invocation *invocation, struct stats *stats, double interva
 {
 	const json_t *group, *before, *after;
 	json_t *reply, *result;
-	int status = ask_status(stats, &reply);
+	int status = stats_ask_status(stats, &reply);
 
 	if (status == EXIT_OK) {
 		status = choose_group(keep(reply), invocation->arguments[0], &group);

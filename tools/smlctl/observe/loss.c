@@ -3,6 +3,7 @@
 #include "tools/smlctl/observe/diagnosis.h"
 
 #include "tools/smlctl/observe/view.h"
+#include "tools/smlctl/observe/words.h"
 
 #include <stdlib.h>
 

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "tools/smlctl/observe/view.h"
+#include "tools/smlctl/observe/words.h"
 
 #include "ipc/units.h"
 
@@ -29,7 +30,7 @@ send_probes(const struct pinger *pinger, json_t *arguments, json_t **reply)
 
 	json_object_set_new(arguments, "command", json_string("ping"));
 	json_object_set_new(arguments, "host", json_text(pinger->host));
-	status = ask(pinger->stats, arguments, PATIENCE_MS, reply);
+	status = stats_ask(pinger->stats, arguments, PATIENCE_MS, reply);
 	keep(*reply);
 	return status;
 }
@@ -136,7 +137,7 @@ ping(const struct invocation *invocation, struct stats *stats, long count, doubl
 {
 	struct pinger pinger = {.stats = stats};
 	json_t *daemon;
-	int status = ask_status(stats, &daemon);
+	int status = stats_ask_status(stats, &daemon);
 
 	if (status == EXIT_OK) {
 		pinger.host = address_of(keep(daemon), invocation->arguments[0]);

@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "tools/smlctl/observe/view.h"
+#include "tools/smlctl/observe/waiting.h"
+#include "tools/smlctl/observe/words.h"
 
 #include <string.h>
 

@@ -2,6 +2,8 @@
 /* A live view: the daemon's rates, fitted to the terminal. */
 #include "tools/smlctl/observe/rates.h"
 #include "tools/smlctl/observe/view.h"
+#include "tools/smlctl/observe/waiting.h"
+#include "tools/smlctl/observe/words.h"
 
 #include <limits.h>
 #include <math.h>
@@ -235,10 +237,11 @@ watch(const struct invocation *invocation, struct stats *stats, long count, doub
 {
 	double wait_s = g_on_screen ? fmin(interval_s, FIRST_INTERVAL_SECONDS) : interval_s;
 	json_t *before, *after;
-	int status = ask_status(stats, &before);
+	int status = stats_ask_status(stats, &before);
 
-	for (; status == EXIT_OK && count > 0 && wait_for_next(wait_s); count--) {
-		status = ask_status(stats, &after);
+	for (; status == EXIT_OK && count > 0 && !ferror(stdout) && wait_for_next(wait_s);
+	     count--) {
+		status = stats_ask_status(stats, &after);
 		if (status == EXIT_OK) {
 			json_t *rates = find_rates(before, after);
 

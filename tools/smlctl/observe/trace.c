@@ -3,6 +3,7 @@
 #include "ipc/units.h"
 #include "tools/smlctl/observe/destination.h"
 #include "tools/smlctl/observe/view.h"
+#include "tools/smlctl/observe/words.h"
 
 #include <sodium.h>
 #include <stdlib.h>
@@ -100,7 +101,7 @@ static int
 gather(struct stats *stats, const char *name, struct timeline *timeline)
 {
 	json_t *daemon, *groups, *group, *reply;
-	int status = ask_status(stats, &daemon);
+	int status = stats_ask_status(stats, &daemon);
 	size_t index;
 
 	if (status != EXIT_OK) {
@@ -114,9 +115,9 @@ gather(struct stats *stats, const char *name, struct timeline *timeline)
 	timeline->process = process_number(daemon);
 	add_label(timeline, "process_name", timeline->process, text_of(daemon, "host"));
 	json_array_foreach (groups, index, group) {
-		status = ask(stats,
-			     json_pack("{ss ss}", "command", "trace", "id", text_of(group, "id")),
-			     STATS_TIMEOUT_MS, &reply);
+		status = stats_ask(
+			stats, json_pack("{ss ss}", "command", "trace", "id", text_of(group, "id")),
+			STATS_TIMEOUT_MS, &reply);
 		if (status != EXIT_OK) {
 			break;
 		}
