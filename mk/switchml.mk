@@ -7,8 +7,7 @@ all: $(BUILD)/bin/sml-switch
 
 $(BUILD)/bin/sml-switch: PART_LIBS += $(call pkg_libs,libevent libnghttp2)
 $(BUILD)/bin/sml-switch: $(call objects,tools/switchml/main.c) $(SWITCH_PARTS) \
-	$(call objects,$(addprefix daemon/,core/error.c core/text.c control/resolve.c \
-		control/switchml_grpc.c control/switchml_rpc.c))
+	$(call objects,$(addprefix daemon/control/,switchml_grpc.c switchml_rpc.c))
 	$(link)
 
 $(addprefix $(BUILD)/tests/test_switchml_,captures session worker): $(SWITCH_PARTS) \

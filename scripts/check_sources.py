@@ -10,39 +10,44 @@ from pathlib import Path
 
 DPDK = "<dpdk>"
 PUBLIC_HEADER = "libsmlclient/include/sml.h"
+SWITCHML_FORMAT = "daemon/core/switchml_wire.h"
+TIME_HEADERS = ("ipc/clock.h", "ipc/units.h")
 SEARCH_PATH = (".", "daemon", "libsmlclient/include")
 
 # What a file may include besides system headers and its own folder's. The first match applies.
 LAYERS = {
-    "ipc/*": [PUBLIC_HEADER],
+    "ipc/*": [],
     "libsmlclient/*": ["ipc/*"],
-    "daemon/core/*": [PUBLIC_HEADER, "ipc/*"],
-    "daemon/reduce/*": [PUBLIC_HEADER, "ipc/call.h", "daemon/core/*"],
-    "daemon/proto/*": [PUBLIC_HEADER, "ipc/*", "daemon/core/*", "daemon/reduce/*"],
-    "daemon/flow/*": ["ipc/clock.h", "daemon/core/*", DPDK],
-    "daemon/lcore/*": [
-        PUBLIC_HEADER,
-        "ipc/*",
+    "daemon/core/*": ["ipc/*"],
+    "daemon/reduce/*": ["ipc/call.h", "daemon/core/*"],
+    "daemon/proto/*": [
+        "ipc/call.h",
+        "ipc/rings.h",
+        "ipc/units.h",
         "daemon/core/*",
-        "daemon/proto/*",
-        "daemon/flow/*",
-        DPDK,
+        "daemon/reduce/*",
     ],
-    "daemon/control/*": [PUBLIC_HEADER, "ipc/*", "daemon/core/*", "daemon/proto/*wire.h"],
+    "daemon/flow/*": [*TIME_HEADERS, "daemon/core/*", DPDK],
+    "daemon/lcore/*": ["ipc/*", "daemon/core/*", "daemon/proto/*", "daemon/flow/*", DPDK],
+    "daemon/control/*": [PUBLIC_HEADER, "ipc/*", "daemon/core/*", "daemon/proto/wire.h"],
     "daemon/*": [PUBLIC_HEADER, "ipc/*"],
     # The software switch is the other end of the daemon's SwitchML formats, and shares them.
     "tools/switchml/*": [
         PUBLIC_HEADER,
-        "ipc/clock.h",
-        "daemon/core/*",
-        "daemon/*/switchml_*",
-        "*/resolve.h",
+        SWITCHML_FORMAT,
+        "daemon/control/switchml_grpc.h",
+        "daemon/control/switchml_rpc.h",
+        "daemon/control/switchml_session.h",
+        "daemon/core/util.h",
     ],
-    # The importer writes smld's configuration, so it needs the limits of its settings.
-    "tools/smlctl/switchml/*": ["tools/smlctl/*", "daemon/core/*"],
-    "tools/*": [PUBLIC_HEADER, "ipc/*"],
+    # The importer needs the limits of SwitchML's switch.
+    "tools/smlctl/switchml/*": ["tools/smlctl/*", SWITCHML_FORMAT],
+    # smlctl speaks to the stats socket, for which the library has no call.
+    "tools/smlctl/*": [PUBLIC_HEADER, *TIME_HEADERS, "ipc/messages.h", "ipc/socket.h"],
+    "tools/sml-perf/*": [PUBLIC_HEADER],
     "examples/*": [PUBLIC_HEADER],
-    "*": ["*"],
+    "bench/*": [PUBLIC_HEADER, *TIME_HEADERS],
+    "tests/*": ["*"],
 }
 # Packets and time reach the protocol as arguments, which lets the simulator drive it.
 PROTOCOL_FILES = "daemon/proto/*"
@@ -65,10 +70,12 @@ def includes(path: Path) -> Iterator[tuple[int, str, bool]]:
 
 
 def layer_problems(path: Path) -> Iterator[str]:
-    layer = next(pattern for pattern in LAYERS if fnmatch(str(path), pattern))
-    own = f"tools/{path.parts[1]}/*" if layer == "tools/*" else layer
+    layer = next((pattern for pattern in LAYERS if fnmatch(str(path), pattern)), None)
+    if layer is None:
+        yield f"{path}: its folder has no entry in LAYERS of scripts/check_sources.py"
+        return
     for number, name, layered in includes(path):
-        allowed = not layered or any(fnmatch(name, other) for other in [own, *LAYERS[layer]])
+        allowed = not layered or any(fnmatch(name, other) for other in [layer, *LAYERS[layer]])
         if not allowed:
             yield f"{path}:{number}: {layer} may not include {name}"
 

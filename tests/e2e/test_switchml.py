@@ -3,11 +3,13 @@
 
 import errno
 import signal
+import subprocess
 import time
 
 import numpy as np
 import pytest
 
+from harness import BIN
 from harness.binding import Dtype, Offload, Op, error_of
 from harness.clusters import counter
 from harness.ranks import RankJob, run_ranks
@@ -235,3 +237,11 @@ def disagree_on_the_count(rank):
 def test_ranks_that_disagree_fail_although_the_switch_cannot_tell(make_cluster):
     for text in run_ranks(make_cluster(switchml=True), disagree_on_the_count):
         assert "Ranks disagree" in text
+
+
+@pytest.mark.parametrize("text", ["", "switch", "::1", "127.0.0.1:5x", "127.0.0.1:65536"])
+def test_the_switch_explains_a_bad_listen_address(text):
+    command = [BIN / "sml-switch", "--listen", text]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
+    assert result.returncode == 2
+    assert "--listen takes" in result.stderr

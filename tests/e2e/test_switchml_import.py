@@ -2,14 +2,13 @@
 """smlctl import-switchml."""
 
 import json
-import os
 import subprocess
-from pathlib import Path
 
 import pytest
 
-BIN = Path(os.environ.get("BUILD", "build")).resolve() / "bin"
-SAMPLE = (Path(__file__).parents[1] / "switchml" / "switchml.cfg").read_text()
+from harness import BIN, ROOT
+
+SAMPLE = (ROOT / "tests" / "switchml" / "switchml.cfg").read_text()
 
 
 @pytest.fixture
@@ -106,6 +105,19 @@ def test_bad_input_is_explained(convert, old, new, complaint):
     result = convert(SAMPLE.replace(old, new))
     assert (result.returncode, result.stdout) == (1, "")
     assert complaint in result.stderr
+
+
+@pytest.mark.parametrize("address", ["10.0.0.1", "10.0.0.1/\n24", "10.0.0.0/24", "127.0.0.1/8"])
+def test_a_bad_address_option_is_explained(convert, address):
+    result = convert(SAMPLE, "--address", address)
+    assert (result.returncode, result.stdout) == (2, "")
+    assert "such as 10.0.0.1/24" in result.stderr
+
+
+def test_an_empty_file_is_explained(convert):
+    result = convert("# nothing\n", "--address", "10.0.0.1/16", "--device", "0000:3b:00.0")
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "has no settings" in result.stderr
 
 
 def test_utf16_is_explained(convert):

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* sml-switch: a SwitchML switch and its controller in software, for trials and tests. */
-#include "control/resolve.h"
 #include "core/util.h"
 #include "sml.h"
 #include "tools/switchml/controller.h"
@@ -38,7 +37,7 @@ static const char usage[] =
 struct options {
 	const char *interface;
 	struct switchml_address address;
-	const char *listen;
+	struct sockaddr_in listen;
 	double loss; /* 0 to 1 */
 	enum controller_mood mood;
 	bool mute_switch;
@@ -85,6 +84,22 @@ parse_ip(const char *text)
 	return ntohl(ip.s_addr);
 }
 
+static struct sockaddr_in
+parse_listen(const char *text)
+{
+	struct sockaddr_in address;
+	int bytes = sizeof(address);
+
+	/* libevent would ignore whatever follows the port's digits. */
+	if (text[strspn(text, "0123456789.:")] != '\0' ||
+	    evutil_parse_sockaddr_port(text, (struct sockaddr *)&address, &bytes) != 0)
+		errx(EXIT_USAGE,
+		     "--listen takes an IPv4 address and maybe a port, such as 10.0.0.254:50099");
+	if (address.sin_port == 0)
+		address.sin_port = htons(SWITCHML_CONTROLLER_PORT);
+	return address;
+}
+
 static struct options
 parse_options(int argc, char **argv)
 {
@@ -99,7 +114,7 @@ parse_options(int argc, char **argv)
 		{"version", no_argument, NULL, 'V'},
 		{0},
 	};
-	struct options options = {.listen = "127.0.0.1"};
+	struct options options = {.listen = parse_listen("127.0.0.1")};
 	int letter;
 
 	while ((letter = getopt_long(argc, argv, "hv", known, NULL)) != -1) {
@@ -111,7 +126,7 @@ parse_options(int argc, char **argv)
 			options.address.ip = parse_ip(optarg);
 			break;
 		case 'l':
-			options.listen = optarg;
+			options.listen = parse_listen(optarg);
 			break;
 		case 'p':
 			options.loss = parse_loss(optarg);
@@ -240,20 +255,17 @@ main(int argc, char **argv)
 	struct software_switch self = {.options = parse_options(argc, argv)};
 	struct event_base *base = event_base_new();
 	struct controller *controller;
-	struct sockaddr_in listen;
-	struct error error;
 
 	signal(SIGPIPE, SIG_IGN);
 	setlinebuf(stdout);
-	if (resolve_now(self.options.listen, SWITCHML_CONTROLLER_PORT, &listen, &error) != 0)
-		errx(EXIT_USAGE, "--listen: %s", error.text);
 	self.fd = open_interface(&self.options);
 	self.model = switch_model_create(&self.options.address, send_frame, &self);
 	if (base == NULL || self.model == NULL)
 		errx(EXIT_FAILURE, "out of memory");
-	controller = controller_create(base, &listen, self.model, self.options.mood);
+	controller = controller_create(base, &self.options.listen, self.model, self.options.mood);
 	if (controller == NULL)
-		err(EXIT_FAILURE, "cannot listen on %s", self.options.listen);
+		err(EXIT_FAILURE, "cannot listen on %s:%u", inet_ntoa(self.options.listen.sin_addr),
+		    ntohs(self.options.listen.sin_port));
 	if (self.options.verbose)
 		controller_observe(controller, print_request, NULL);
 	serve(base, &self);

@@ -10,8 +10,6 @@
 #include <libconfig.h>
 #include <string.h>
 
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
-
 static json_t *
 scalar_value(const config_setting_t *setting)
 {
@@ -46,9 +44,7 @@ config_parse(const char *text, const char **problem)
 	json_t *values = keep(json_object());
 	config_t config;
 
-	if (strncmp(text, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0) {
-		text += strlen(BYTE_ORDER_MARK);
-	}
+	text += byte_order_mark_bytes(text);
 	config_init(&config);
 	/* libconfig 1.5 needs a last comment to end in a newline. */
 	if (!config_read_string(&config, textf("%s\n", text))) {

@@ -7,6 +7,7 @@
 #include "tools/smlctl/host/values.h"
 
 #include <arpa/inet.h>
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -144,7 +145,7 @@ subnet_parse(const char *text, struct subnet *subnet)
 		return false;
 	}
 	bits = strtol(slash + 1, &end, 10);
-	if (*end != '\0' || bits < 1 || bits > 32) {
+	if (!isdigit((unsigned char)slash[1]) || *end != '\0' || bits < 1 || bits > 32) {
 		return false;
 	}
 	*subnet = (struct subnet){ntohl(address.s_addr), UINT32_MAX << (32 - bits)};

@@ -44,6 +44,14 @@ same(const char *one, const char *other)
 	return one != NULL && other != NULL && strcmp(one, other) == 0;
 }
 
+size_t
+byte_order_mark_bytes(const char *text)
+{
+	static const char mark[] = "\xef\xbb\xbf";
+
+	return strncmp(text, mark, strlen(mark)) == 0 ? strlen(mark) : 0;
+}
+
 json_t *
 split(const char *text, const char *separators)
 {

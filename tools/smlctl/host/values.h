@@ -11,7 +11,8 @@
 #include <stdbool.h>
 
 const char *textf(const char *format, ...) PRINTF_LIKE(1);
-bool same(const char *one, const char *other); /* false if either is NULL */
+bool same(const char *one, const char *other);	/* false if either is NULL */
+size_t byte_order_mark_bytes(const char *text); /* at its start; 0 if there is none */
 
 /* Takes the reference and returns value, which may be NULL. */
 json_t *keep(json_t *value);

@@ -2,7 +2,7 @@
 #include "tools/smlctl/switchml/cfg.h"
 
 #include "tools/smlctl/command.h"
-#include "tools/smlctl/output.h"
+#include "tools/smlctl/host/values.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -12,7 +12,6 @@
 
 #define MAX_FILE_BYTES (1 << 20)
 #define NO_BREAK_SPACE "\xc2\xa0"
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 static char *
 trim(char *text)
@@ -94,10 +93,8 @@ static int
 parse(struct cfg *cfg)
 {
 	const char *section = "";
-	char *next = cfg->text;
+	char *next = cfg->text + byte_order_mark_bytes(cfg->text);
 
-	if (strncmp(next, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0)
-		next += strlen(BYTE_ORDER_MARK);
 	for (char *space = next; (space = strstr(space, NO_BREAK_SPACE)) != NULL;)
 		memset(space, ' ', strlen(NO_BREAK_SPACE));
 	for (unsigned line = 1; *next != '\0'; line++) {
@@ -112,6 +109,9 @@ parse(struct cfg *cfg)
 		else if (*text != '\0' && add_entry(cfg, section, text, line) != EXIT_OK)
 			return EXIT_FAILED;
 	}
+	if (cfg->count == 0)
+		return fail(EXIT_FAILED, "%s has no settings; name a worker's switchml.cfg.",
+			    cfg->path);
 	return EXIT_OK;
 }
 

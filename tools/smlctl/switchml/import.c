@@ -1,22 +1,20 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* smlctl import-switchml. A setting that the file leaves out keeps SwitchML's default, not sml's.
- */
-#include "core/settings.h"
+/* smlctl import-switchml. What the file leaves out keeps SwitchML's default, not sml's. */
 #include "core/switchml_wire.h"
-#include "core/util.h"
 #include "tools/smlctl/command.h"
-#include "tools/smlctl/output.h"
+#include "tools/smlctl/host/config.h"
+#include "tools/smlctl/host/network.h"
+#include "tools/smlctl/host/values.h"
 #include "tools/smlctl/switchml/cfg.h"
 
-#include <arpa/inet.h>
 #include <ctype.h>
 #include <fnmatch.h>
+#include <netinet/in.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define MAX_CPU 1023
 #define ASSUMED_PREFIX_BITS 24
-#define DEFAULT_LANE_PORT 7740
 #define HOST_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789.-_"
 #define DEVICE_CHARACTERS HOST_CHARACTERS ":,=/@+[]"
 
@@ -24,9 +22,8 @@ struct import {
 	struct cfg cfg;
 	json_t *dropped;
 	char device[256];
-	char ip[INET_ADDRSTRLEN];
-	long prefix_bits;
-	long cpus[SETTINGS_MAX_LCORES];
+	const char *address; /* "10.0.0.1/24" */
+	long cpus[MAX_LCORES];
 	size_t cpu_count;
 	const char *controller;
 	long controller_port;
@@ -132,8 +129,7 @@ take_switch(struct import *import)
 			&import->controller_port) ||
 	    take_number(import, "general.packet_numel", SWITCHML_SMALL_ELEMENTS,
 			SWITCHML_LARGE_ELEMENTS, &import->packet_elements) ||
-	    take_number(import, "general.num_worker_threads", 1, SETTINGS_MAX_LCORES,
-			&import->threads) ||
+	    take_number(import, "general.num_worker_threads", 1, MAX_LCORES, &import->threads) ||
 	    take_number(import, "general.max_outstanding_packets", import->threads,
 			(SWITCHML_SLOTS - 1) / (2 * import->threads - 1) * import->threads,
 			&import->max_outstanding_packets) ||
@@ -158,7 +154,7 @@ add_cpus(struct import *import, long first, long last)
 		for (size_t i = 0; i < import->cpu_count; i++)
 			if (import->cpus[i] == cpu)
 				return false;
-		if (import->cpu_count == SETTINGS_MAX_LCORES)
+		if (import->cpu_count == MAX_LCORES)
 			return false;
 		import->cpus[import->cpu_count++] = cpu;
 	}
@@ -188,34 +184,18 @@ take_cpus(struct import *import)
 
 /* Whether a host can have this address: not 0/8, loopback or multicast, nor its subnet's ends. */
 static bool
-is_host_address(const char *text, long prefix_bits)
+is_host_address(const char *text)
 {
-	uint32_t host_mask = (uint32_t)(UINT64_C(0xffffffff) >> prefix_bits);
-	struct in_addr address;
-	uint32_t ip;
+	struct subnet subnet;
+	uint32_t host_mask, ip;
 
-	if (inet_pton(AF_INET, text, &address) != 1)
+	if (!subnet_parse(text, &subnet))
 		return false;
-	ip = ntohl(address.s_addr);
+	host_mask = ~subnet.mask;
+	ip = subnet.ip;
 	if (ip >> 24 == 0 || ip >> 24 == IN_LOOPBACKNET || IN_MULTICAST(ip) || IN_BADCLASS(ip))
 		return false;
-	return prefix_bits >= 31 || ((ip & host_mask) != 0 && (ip & host_mask) != host_mask);
-}
-
-static int
-take_given_address(struct import *import, const char *given)
-{
-	const char *prefix = strchrnul(given, '/');
-	size_t ip_bytes = (size_t)(prefix - given);
-
-	snprintf(import->ip, sizeof(import->ip), "%.*s", (int)ip_bytes, given);
-	prefix += *prefix == '/';
-	import->prefix_bits = scan_number(&prefix);
-	if (*prefix != '\0' || ip_bytes >= sizeof(import->ip) || import->prefix_bits < 1 ||
-	    import->prefix_bits > 32 || !is_host_address(import->ip, import->prefix_bits))
-		return fail(EXIT_USAGE, "--address takes a host's address and prefix length, such "
-					"as 10.0.0.1/24.");
-	return EXIT_OK;
+	return host_mask <= 1 || ((ip & host_mask) != 0 && (ip & host_mask) != host_mask);
 }
 
 static int
@@ -223,20 +203,23 @@ take_address(struct import *import, const char *given)
 {
 	const struct cfg_entry *entry;
 
+	import->address = given;
+	if (given != NULL && !is_host_address(given))
+		return fail(EXIT_USAGE, "--address takes a host's address and prefix length, such "
+					"as 10.0.0.1/24.");
 	if (given != NULL)
-		return take_given_address(import, given);
+		return EXIT_OK;
 	entry = cfg_take(&import->cfg, "backend.dpdk.worker_ip");
 	if (entry == NULL)
 		return fail(
 			EXIT_FAILED,
 			"%s has no backend.dpdk.worker_ip; give the NIC's address with --address.",
 			import->cfg.path);
-	if (!is_host_address(entry->value, ASSUMED_PREFIX_BITS))
+	import->address = textf("%s/%d", entry->value, ASSUMED_PREFIX_BITS);
+	if (!is_host_address(import->address))
 		return cfg_reject(
 			&import->cfg, entry,
 			"this is no host's address in a /24; correct it, or give --address");
-	snprintf(import->ip, sizeof(import->ip), "%s", entry->value);
-	import->prefix_bits = ASSUMED_PREFIX_BITS;
 	warning("SwitchML has no prefix length, so port.address assumes /%d; --address sets "
 		"another.",
 		ASSUMED_PREFIX_BITS);
@@ -247,9 +230,10 @@ take_address(struct import *import, const char *given)
 static const char *
 after_device_option(const char *word)
 {
-	static const char *const options[] = {"-w", "-a", "--allow", "--pci-whitelist", "--vdev"};
+	static const char *const options[] = {"-w",	"-a", "--allow", "--pci-whitelist",
+					      "--vdev", NULL};
 
-	for (size_t i = 0; i < ARRAY_SIZE(options); i++) {
+	for (size_t i = 0; options[i] != NULL; i++) {
 		size_t length = strlen(options[i]);
 
 		if (strncmp(word, options[i], length) == 0)
@@ -320,10 +304,10 @@ write_config(const struct import *import, FILE *out)
 
 	fprintf(out, "# Imported from SwitchML. The reference is docs/configuration.md.\n\n"
 		     "version = 1;\n\n");
-	fprintf(out, "port: {\n\tdevice = \"%s\";\n\taddress = \"%s/%ld\";\n", import->device,
-		import->ip, import->prefix_bits);
-	if (past_workers > DEFAULT_LANE_PORT &&
-	    import->worker_port < DEFAULT_LANE_PORT + SETTINGS_MAX_LCORES)
+	fprintf(out, "port: {\n\tdevice = \"%s\";\n\taddress = \"%s\";\n", import->device,
+		import->address);
+	if (past_workers > DEFAULT_UDP_PORT &&
+	    import->worker_port < DEFAULT_UDP_PORT + UDP_PORTS_PER_DAEMON)
 		fprintf(out, "\tudp_port = %ld; # clear of switchml.worker_port\n", past_workers);
 	fprintf(out, "};\n\nlcores: {\n");
 	if (import->cpu_count == 0)
