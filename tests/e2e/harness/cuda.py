@@ -3,22 +3,19 @@
 
 import ctypes
 import os
-from ctypes import POINTER, byref, c_int, c_size_t, c_uint64, c_void_p
+from ctypes import byref, c_size_t, c_uint64, c_void_p
 
 import numpy as np
 
 from . import BUILD
+from .binding import declarations
 
 REAL_GPU = os.environ.get("REAL_GPU") == "1"
 STAND_IN = BUILD / "tests" / "cuda" / "libcuda.so.1"
 
 NOT_READY = 600
 NON_BLOCKING = 1
-DEVICE_AUTO, DEVICE_CPU, DEVICE_CUDA = range(3)
-COLLECTIVES = (
-    *("allreduce", "reduce", "reduce_scatter", "broadcast", "allgather", "gather", "scatter"),
-    *("alltoall", "alltoallv", "barrier", "send", "recv"),
-)
+DEVICE_CUDA = declarations.DEVICE_CUDA
 
 # Spins for delay_ns, then copies. One block of threads runs it.
 SLOW_COPY_PTX = b"""
@@ -59,29 +56,11 @@ DONE:
 """
 
 
-class Call(ctypes.Structure):
-    """struct sml_call"""
-
-    _fields_ = (
-        ("struct_size", c_size_t),
-        *((name, c_int) for name in ("collective", "dtype", "op", "wire", "root", "tag")),
-        ("source", c_void_p),
-        ("result", c_void_p),
-        ("count", c_size_t),
-        *(
-            (name, POINTER(c_size_t))
-            for name in ("in_counts", "in_offsets", "out_counts", "out_offsets", "received")
-        ),
-        ("device", c_int),
-        ("stream", c_void_p),
-    )
-
-
 def describe(collective, source=None, result=None, **fields):
     """The argument of sml_post(). Buffers are addresses, and lists become arrays of size_t."""
     fields = {k: (c_size_t * len(v))(*v) if isinstance(v, list) else v for k, v in fields.items()}
-    kind = COLLECTIVES.index(collective)
-    return byref(Call(ctypes.sizeof(Call), kind, source=source, result=result, **fields))
+    kind, size = getattr(declarations, collective.upper()), ctypes.sizeof(declarations.Call)
+    return byref(declarations.Call(size, kind, input=source, output=result, **fields))
 
 
 class Gpu:
