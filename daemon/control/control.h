@@ -77,7 +77,7 @@ struct control {
 
 	uint32_t buffers_lent;	      /* to groups, on the lcore with the most lanes */
 	uint32_t buffers_aggregating; /* the part of that lent to other hosts' jobs */
-	uint64_t next_ticket;
+	uint32_t next_survey;
 	uint64_t started_ns;
 	bool draining; /* new jobs are refused */
 	bool stopping;

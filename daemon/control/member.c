@@ -32,6 +32,15 @@ find_by_number(const struct client *client, uint32_t number)
 	return NULL;
 }
 
+/* A host's ranks may have enrolled over different connections, and its plan comes on only one. */
+static bool
+is_enrolled_at(const struct member *member, const struct peer *rendezvous)
+{
+	return member->joining.waiting && member->rendezvous != NULL && rendezvous->dialled &&
+	       member->rendezvous->state >= PEER_READY &&
+	       member->rendezvous->info.id == rendezvous->info.id;
+}
+
 struct member *
 member_find_enrolled(struct peer *rendezvous, uint64_t ticket)
 {
@@ -40,8 +49,7 @@ member_find_enrolled(struct peer *rendezvous, uint64_t ticket)
 
 	LIST_FOREACH (client, &rendezvous->control->clients, entry) {
 		LIST_FOREACH (member, &client->members, entry) {
-			if (member->ticket == ticket && member->rendezvous == rendezvous &&
-			    member->joining.waiting) {
+			if (member->ticket == ticket && is_enrolled_at(member, rendezvous)) {
 				return member;
 			}
 		}
@@ -99,8 +107,8 @@ fail_join(struct member *member, const struct error *error)
 }
 
 /* Loopback with no port means this daemon, whichever address it listens on. */
-static const char *
-rendezvous_address(const struct member *member)
+const char *
+member_rendezvous_address(const struct member *member)
 {
 	const char *address = member->join.rendezvous;
 	bool is_loopback = strncmp(address, "127.", 4) == 0 && strchr(address, ':') == NULL;
@@ -119,7 +127,8 @@ enrol(struct member *member)
 	for (uint32_t i = 0; i < settings->aggregator.use_count; i++) {
 		json_array_append_new(aggregators, json_string(settings->aggregator.use[i]));
 	}
-	member->rendezvous = peer_get(control, rendezvous_address(member));
+	member->rendezvous = peer_get(control, member_rendezvous_address(member));
+	member->frames_before = member->rendezvous->frames_received;
 	peer_send(member->rendezvous,
 		  json_pack("{ss sI ss ss sI si si si so so}", "type", "enrol", "id",
 			    (json_int_t)member->ticket, "name", join->name, "secret", join->secret,
@@ -206,7 +215,7 @@ member_join(struct client *client, const struct ipc_request *request, struct err
 	member = control_alloc(1, sizeof(*member));
 	member->client = client;
 	member->number = request->member;
-	member->ticket = control->next_ticket++;
+	randombytes_buf(&member->ticket, sizeof(member->ticket));
 	member->join = request->join;
 	member->joining = (struct pending){true, request->id};
 	member->deadline_ns = deadline_of(member);
@@ -337,6 +346,14 @@ members_cancel_joins(struct control *control, const struct error *error)
 	each_member(control, cancel_join, error);
 }
 
+/* The connection was left from earlier work, and may have been dead before the join began. */
+static bool
+was_stale(const struct member *member, const struct peer *lost)
+{
+	return member->frames_before > 0 && member->frames_before == lost->frames_received &&
+	       member->group == NULL && !member->timed_out;
+}
+
 static void
 lose_rendezvous(struct member *member, const void *argument)
 {
@@ -352,8 +369,10 @@ lose_rendezvous(struct member *member, const void *argument)
 		  "The rendezvous%s%s at TCP %s %s: %s.", peer->info.name[0] != '\0' ? " on " : "",
 		  peer->info.name, peer->address,
 		  peer->info.id != 0 ? "was lost" : "cannot be used", peer->reason.text);
-	/* Trying again helps only if the daemon there has not started yet. */
-	if (peer->info.name[0] != '\0' || code == -EBADMSG) {
+	/* A stale connection earns one fresh one; only a daemon yet to start is waited for. */
+	if (was_stale(member, peer)) {
+		member->is_last_attempt = true;
+	} else if (member->is_last_attempt || peer->info.name[0] != '\0' || code == -EBADMSG) {
 		cancel_join(member, &member->unreachable);
 	} else if (is_first) {
 		log_warning("Rank %u keeps trying to join group \"%s\". %s", member->join.rank,
@@ -384,7 +403,8 @@ time_out_join(struct member *member)
 	}
 	if (member->unreachable.code == 0 || member->timed_out) {
 		error_set(&member->unreachable, -ETIMEDOUT,
-			  "The rendezvous at TCP %s did not answer.", rendezvous_address(member));
+			  "The rendezvous at TCP %s did not answer.",
+			  member_rendezvous_address(member));
 	}
 	error_set(&error, -ETIMEDOUT, "%s. %s Check that smld runs there, and the firewall.",
 		  error.text, member->unreachable.text);

@@ -18,13 +18,15 @@ struct member {
 	LIST_ENTRY(member) entry;
 	struct client *client;
 	uint32_t number; /* the client's */
-	uint64_t ticket; /* names it at the rendezvous */
+	uint64_t ticket; /* names it at the rendezvous; random, so that no other can answer */
 	struct ipc_join join;
 
 	struct peer *rendezvous;  /* NULL between attempts, and once its seat is given up */
 	struct error unreachable; /* why the last attempt failed */
-	uint64_t deadline_ns;	  /* of the pending join or survivors request */
-	bool timed_out;		  /* and the rendezvous is being asked who is missing */
+	uint64_t frames_before;	  /* what that connection had received when the attempt began */
+	bool is_last_attempt;
+	uint64_t deadline_ns; /* of the pending join or survivors request */
+	bool timed_out;	      /* and the rendezvous is being asked who is missing */
 
 	struct group *group; /* NULL until a plan comes */
 	uint32_t index;	     /* among the group's local ranks */
@@ -34,6 +36,8 @@ struct member {
 /* Each returns an error for the client, or arranges the answer itself. */
 int member_join(struct client *client, const struct ipc_request *request, struct error *error);
 int member_request(struct client *client, const struct ipc_request *request, struct error *error);
+
+const char *member_rendezvous_address(const struct member *member);
 
 /* The member whose join is waiting for a plan from this rendezvous, or NULL. */
 struct member *member_find_enrolled(struct peer *rendezvous, uint64_t ticket);

@@ -22,6 +22,7 @@
 #define MAX_UNPROVED 4096 /* accepted connections that are not ready yet */
 #define UNUSED_TICKS (30000 / TICK_MS)
 #define HEARTBEATS_PER_SILENCE 8
+#define MAX_HEARTBEAT_TICKS (500 / TICK_MS)
 #define NONCE_BYTES 16
 
 static void
@@ -179,6 +180,7 @@ take_frame(struct peer *peer, const char *text, size_t bytes, const uint8_t *tag
 	}
 	json_decref(message);
 	peer->silent_ticks = 0;
+	peer->frames_received++;
 }
 
 static void
@@ -287,7 +289,9 @@ dial(void *argument, const struct sockaddr_in *address, const struct error *erro
 
 	peer->resolution = NULL;
 	if (error != NULL) {
-		peer_close(peer, error->code, "its name does not resolve");
+		peer_close(peer, error->code,
+			   error->code == -EINVAL ? "its port is not a number from 1 to 65535"
+						  : "its name does not resolve");
 		return;
 	}
 	fd = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
@@ -302,13 +306,26 @@ dial(void *argument, const struct sockaddr_in *address, const struct error *erro
 	}
 }
 
+static uint32_t
+allowed_silent_ticks(const struct control *control)
+{
+	return control_silence_ms(control) / TICK_MS;
+}
+
+bool
+peer_is_overdue(const struct peer *peer)
+{
+	return peer->silent_ticks >
+	       MIN(allowed_silent_ticks(peer->control) / 2, 2 * MAX_HEARTBEAT_TICKS);
+}
+
 struct peer *
 peer_get(struct control *control, const char *address)
 {
 	struct peer *peer;
 
 	LIST_FOREACH (peer, &control->peers, entry) {
-		if (peer->dialled && peer->state != PEER_CLOSING &&
+		if (peer->dialled && peer->state != PEER_CLOSING && !peer_is_overdue(peer) &&
 		    strcmp(peer->address, address) == 0) {
 			peer->users++;
 			return peer;
@@ -338,7 +355,8 @@ peer_put(struct peer *peer)
 void
 peers_tick(struct control *control)
 {
-	uint32_t silence_ticks = MAX(control_silence_ms(control) / TICK_MS, 3);
+	uint32_t silence_ticks = allowed_silent_ticks(control);
+	uint32_t heartbeat_ticks = MIN(silence_ticks / HEARTBEATS_PER_SILENCE, MAX_HEARTBEAT_TICKS);
 	struct peer *peer;
 	char reason[64];
 
@@ -350,8 +368,7 @@ peers_tick(struct control *control)
 		} else if (peer->dialled && peer->users == 0 &&
 			   ++peer->unused_ticks > UNUSED_TICKS) {
 			peer_close(peer, -ECONNRESET, "it is no longer needed");
-		} else if (peer->state == PEER_READY &&
-			   ++peer->quiet_ticks >= MIN(silence_ticks / HEARTBEATS_PER_SILENCE, 5)) {
+		} else if (peer->state == PEER_READY && ++peer->quiet_ticks >= heartbeat_ticks) {
 			send_heartbeat(peer);
 		}
 	}

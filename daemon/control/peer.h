@@ -30,6 +30,7 @@ struct peer {
 	json_t *unsent;			  /* until ready */
 	char *own_hello;
 	struct auth_stream sending, receiving;
+	uint64_t frames_received;
 	uint32_t users;
 	uint32_t unused_ticks;
 	uint32_t silent_ticks; /* not a time, so that a pause of this daemon blames no peer */
@@ -41,12 +42,15 @@ struct peer {
 void peer_accept(struct control *control, int fd, const struct sockaddr *address);
 
 /*
- * A connection to "host" or "host:port", shared and made on demand. It stays valid until
- * peer_put(), or until dispatch_peer_lost() announces its end, which never happens inside a call
- * made here.
+ * A connection to "host" or "host:port", shared and made on demand. An overdue one is not shared,
+ * so there can be several to one daemon. It stays valid until peer_put(), or until
+ * dispatch_peer_lost() announces its end, which never happens inside a call made here.
  */
 struct peer *peer_get(struct control *control, const char *address);
 void peer_put(struct peer *peer);
+
+/* It has missed heartbeats, so either end may give it up even if the network works again. */
+bool peer_is_overdue(const struct peer *peer);
 
 /* Takes the message. peer may be NULL. */
 void peer_send(struct peer *peer, json_t *message);

@@ -3,6 +3,7 @@
 #include "control/formation.h"
 
 #include "control/rank_list.h"
+#include "core/util.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -68,9 +69,12 @@ is_for(const struct formation *formation, const struct enrolment *enrolment)
 	       (formation->secret[0] != '\0' || formation->user == enrolment->user);
 }
 
-/* A rank that has left may come back at once, while others are still in the old group. */
-static bool
-name_is_busy(const struct control *control, const struct enrolment *enrolment)
+/*
+ * The connection whose seat keeps the enrolment off its name, or NULL. A rank that has left may
+ * come back at once, while others are still in the old group.
+ */
+static const struct peer *
+name_holder(const struct control *control, const struct enrolment *enrolment)
 {
 	const struct formation *formation;
 
@@ -79,10 +83,10 @@ name_is_busy(const struct control *control, const struct enrolment *enrolment)
 		    (enrolment->rank < formation->size
 			     ? formation->seats[enrolment->rank].peer != NULL
 			     : formation->seats_taken == formation->size)) {
-			return true;
+			return formation->seats[MIN(enrolment->rank, formation->size - 1)].peer;
 		}
 	}
-	return false;
+	return NULL;
 }
 
 static struct formation *
@@ -213,7 +217,7 @@ rendezvous_on_enrol(struct peer *peer, struct fields *fields)
 		refuse(&enrolment.seat, &error);
 		return;
 	}
-	if (!name_is_busy(peer->control, &enrolment)) {
+	if (name_holder(peer->control, &enrolment) == NULL) {
 		seat(peer->control, &enrolment);
 		return;
 	}
@@ -246,6 +250,7 @@ refuse_busy_name(struct held_enrolment *held)
 	held_free(held);
 }
 
+/* An overdue holder is waited for: it will soon either speak or be given up. */
 static void
 review_held(struct control *control)
 {
@@ -253,10 +258,12 @@ review_held(struct control *control)
 	uint64_t now_ns = clock_now_ns();
 
 	LIST_FOREACH_SAFE (held, &control->held_enrolments, entry, next) {
-		if (!name_is_busy(control, &held->enrolment)) {
+		const struct peer *holder = name_holder(control, &held->enrolment);
+
+		if (holder == NULL) {
 			seat(control, &held->enrolment);
 			held_free(held);
-		} else if (now_ns >= held->deadline_ns) {
+		} else if (now_ns >= held->deadline_ns && !peer_is_overdue(holder)) {
 			refuse_busy_name(held);
 		}
 	}

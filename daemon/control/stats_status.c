@@ -153,9 +153,7 @@ describe_joins(const struct client *client)
 					      json_pack("{ss si si ss}", "name", member->join.name,
 							"rank", (int)member->join.rank, "size",
 							(int)member->join.size, "rendezvous",
-							member->join.rendezvous[0] != '\0'
-								? member->join.rendezvous
-								: client->control->self.address));
+							member_rendezvous_address(member)));
 		}
 	}
 	return joins;

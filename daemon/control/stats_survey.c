@@ -135,7 +135,7 @@ stats_on_group(struct asker *asker, json_t *request)
 	survey = control_alloc(1, sizeof(*survey));
 	survey->asker = asker;
 	survey->group = group->layout->id;
-	survey->ticket = (uint32_t)control->next_ticket++;
+	survey->ticket = control->next_survey++;
 	survey->nodes = json_array();
 	survey->deadline_ns = clock_now_ns() + ANSWER_NS;
 	LIST_INSERT_HEAD(&control->surveys, survey, entry);

@@ -2,14 +2,14 @@
 """Joins that must be refused, and the running jobs that must not notice."""
 
 import errno
+import itertools
 import socket
-import time
 
 import pytest
 
 from harness import peer
 from harness.binding import error_of
-from harness.clusters import checked_cluster
+from harness.clusters import checked_cluster, eventually
 from harness.faults import (
     DEFAULT_PEER_TIMEOUT,
     assert_serves_a_new_job,
@@ -79,30 +79,126 @@ def test_a_name_is_free_as_soon_as_a_rank_has_left(cluster):
     run_ranks(cluster, rejoin_at_once)
 
 
-def test_no_protocol_version_is_shared(cluster):
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        server.settimeout(peer.TIMEOUT_SECONDS)
-        opts = [{"rendezvous": f"127.0.0.1:{server.getsockname()[1]}", "rank": 0, "size": 2}]
-        job = RankJob(cluster, fail_to_join, opts, placement=[0])
-        with server.accept()[0] as connection:
-            connection.sendall(peer.frame(peer.hello(version_min=8, version_max=9)))
-            [error] = job.results()
+@pytest.fixture
+def server():
+    """For a test that plays the rendezvous."""
+    with socket.create_server(("127.0.0.1", 0)) as listening:
+        listening.settimeout(peer.TIMEOUT_SECONDS)
+        yield listening
+
+
+def meeting_at(server):
+    return {"rendezvous": f"127.0.0.1:{server.getsockname()[1]}", "rank": 0, "size": 2}
+
+
+def test_no_protocol_version_is_shared(cluster, server):
+    job = RankJob(cluster, fail_to_join, [meeting_at(server)], placement=[0])
+    with server.accept()[0] as connection:
+        connection.sendall(peer.frame(peer.hello(version_min=8, version_max=9)))
+        [error] = job.results()
     assert error.code == errno.ECONNREFUSED
     assert "no protocol version is shared: stranger speaks 8 to 9, and host0" in error.text
 
 
+ENROLMENT = {"type": "enrol", "id": 1, "name": "new", "secret": "", "user": 0, "rank": 0}
+ENROLMENT |= {"size": 1, "offload": 2, "aggregators": []}
+
+
+def send(connection, *messages):
+    connection.sendall(b"".join(map(peer.frame, messages)))
+
+
+def first_of(messages, *types):
+    return next(message for message in messages if message["type"] in types)
+
+
+def let_two_seconds_pass(messages):
+    """By the daemon's own clock, which its heartbeats give."""
+    for _ in range(4):
+        assert first_of(messages, "alive", "enrol", "refuse")["type"] == "alive"
+
+
 def test_a_later_release_is_met_at_the_highest_shared_version(cluster):
-    enrolment = {"type": "enrol", "id": 1, "name": "new", "secret": "", "user": 0, "rank": 0}
-    enrolment |= {"size": 1, "offload": 2, "aggregators": [], "new_field": True}
     with peer.connect(cluster.hosts[0]) as connection:
-        for message in (peer.hello(version_max=9), {"type": "new_message"}, enrolment):
-            connection.sendall(peer.frame(message))
-        plan = next(message for message in peer.messages(connection) if message["type"] == "plan")
-    assert plan["version"] == 1
+        enrolment = {**ENROLMENT, "new_field": True}
+        send(connection, peer.hello(version_max=9), {"type": "new_message"}, enrolment)
+        assert first_of(peer.messages(connection), "plan")["version"] == 1
+
+
+def join_twice(rank, opts):
+    first = error_of(rank.client.join, **opts)
+    rank.pause("refused")
+    return first.text, error_of(rank.client.join, **opts).text
+
+
+def refuse_a_join(server, text):
+    """On a new connection, which is returned with its further messages and then stays silent."""
+    connection = server.accept()[0]
+    connection.settimeout(peer.TIMEOUT_SECONDS)
+    messages = peer.messages(connection)
+    send(connection, peer.hello())
+    ticket = first_of(messages, "enrol")["id"]
+    send(connection, {"type": "refuse", "id": ticket, "code": errno.EPERM, "text": text})
+    return connection, messages
+
+
+def close_under_the_second_join(cluster, server):
+    job = RankJob(cluster, join_twice, meeting_at(server), placement=[0])
+    job.resume("refused")
+    old, messages = refuse_a_join(server, "First.")
+    with old:
+        assert "enrol" in (message["type"] for message in itertools.islice(messages, 10))
+        old.shutdown(socket.SHUT_RDWR)
+    return job
+
+
+def test_a_join_on_a_dead_connection_is_repeated_on_a_fresh_one(cluster, server):
+    job = close_under_the_second_join(cluster, server)
+    with refuse_a_join(server, "Second.")[0]:
+        assert job.results() == [("First.", "Second.")]
+
+
+def test_a_join_is_repeated_only_once_for_a_rendezvous_that_died(cluster, server):
+    job = close_under_the_second_join(cluster, server)
+    server.close()
+    [(_, text)] = job.results()
+    assert "The rendezvous at TCP 127.0.0.1" in text
+    assert "in time" not in text
+
+
+def test_a_join_avoids_a_connection_that_has_missed_heartbeats(cluster, server):
+    job = RankJob(cluster, join_twice, meeting_at(server), placement=[0])
+    old, messages = refuse_a_join(server, "First.")
+    with old:
+        let_two_seconds_pass(messages)
+        job.resume("refused")
+        with refuse_a_join(server, "Second.")[0]:
+            assert job.results() == [("First.", "Second.")]
+        let_two_seconds_pass(messages)
+
+
+def test_a_name_held_over_a_silent_connection_is_waited_for(cluster):
+    with peer.connect(cluster.hosts[0]) as old, peer.connect(cluster.hosts[0]) as fresh:
+        old_messages, messages = peer.messages(old), peer.messages(fresh)
+        send(old, peer.hello(), ENROLMENT)
+        send(old, {"type": "plan_ready", "id": first_of(old_messages, "plan")["id"]})
+        let_two_seconds_pass(old_messages)
+        send(fresh, peer.hello(), ENROLMENT)
+        let_two_seconds_pass(messages)
+        old.shutdown(socket.SHUT_RDWR)
+        assert first_of(messages, "plan", "refuse")["type"] == "plan"
+
+
+def join_by_own_address(rank, port):
+    check_sum(rank.client.join(rendezvous=f"127.0.0.{rank.index + 1}:{port}"))
+
+
+def test_ranks_of_one_host_may_reach_the_rendezvous_at_different_addresses(make_cluster):
+    cluster = make_cluster(hosts=1, ranks=2, link="veth", settings={"control.listen": ""})
+    run_ranks(cluster, join_by_own_address, cluster.hosts[0].control_port)
 
 
 def join_late(rank):
-    rank.reach("joining")
     check_sum(rank.group)
 
 
@@ -111,8 +207,10 @@ def test_the_rendezvous_may_start_after_other_ranks(make_cluster):
     late = cluster.hosts[2]
     late.stop_daemon()
     job = RankJob(cluster, join_late, placement=[0, 1], env=cluster.job_environment(late))
-    job.wait_for("joining")
-    time.sleep(0.5)
+    eventually(
+        lambda: all("keeps trying" in host.log.read_text() for host in cluster.hosts[:2]),
+        "both ranks to find no rendezvous",
+    )
     late.start_daemon()
     job.results()
 

@@ -24,11 +24,6 @@ from harness.ranks import RankJob
 LOST = [errno.EHOSTUNREACH, errno.ECONNRESET]
 
 
-def outlast_the_connections():
-    """Their heartbeats are not in step, and a join fails on one that is about to be given up."""
-    time.sleep(1.5)
-
-
 def assert_all_name(job, name, since, ranks=None, within=PEER_TIMEOUT_SECONDS):
     assert_errors(job.results(ranks), since=since, within=within, codes=LOST, words=[name])
 
@@ -68,7 +63,6 @@ def test_a_partition_is_named(make_cluster, cut):
     job = start_summing(cluster)
     drop_frames(cluster, *CUTS[cut](cluster.hosts))
     assert_all_name(job, "host2", time.monotonic())
-    outlast_the_connections()
     drop_frames(cluster)
     assert_serves_a_new_job(cluster)
 
@@ -79,7 +73,6 @@ def test_a_link_that_goes_down_is_named_within_the_configured_time(make_cluster)
     job = start_summing(cluster)
     cluster.network.hub.configure("ip", f"link set {bridge_port} down")
     assert_all_name(job, "host1", time.monotonic(), within=3)
-    outlast_the_connections()
     cluster.network.hub.configure("ip", f"link set {bridge_port} up")
     assert_serves_a_new_job(cluster)
 
@@ -101,6 +94,5 @@ def test_losing_one_direction_of_control_ends_a_quiet_wait(make_cluster):
     drop_frames(cluster, f"tcp dport {first.control_port}")
     assert_all_name(job, "host1", time.monotonic(), [0])
     job.job.close()
-    outlast_the_connections()
     drop_frames(cluster)
     assert_serves_a_new_job(cluster)
