@@ -87,6 +87,9 @@ struct control {
 /* The control thread's objects are small and bounded by limits, so it aborts without memory. */
 void *control_alloc(size_t count, size_t bytes);
 
+/* Every TICK_MS: heartbeats, retries and deadlines. */
+void control_tick(struct control *control);
+
 /* A peer or path that is silent for this long is dead, leaving time to report it. */
 static inline uint32_t
 control_silence_ms(const struct control *control)

@@ -7,11 +7,9 @@
 #include "control/identity.h"
 #include "control/listener.h"
 #include "control/stats.h"
-#include "core/util.h"
 
 #include <errno.h>
 #include <signal.h>
-#include <stdlib.h>
 #include <sys/eventfd.h>
 #include <systemd/sd-daemon.h>
 
@@ -29,18 +27,6 @@ struct loop {
 	uint64_t stop_tick;
 	uint64_t loops_seen[SETTINGS_MAX_LCORES];
 };
-
-void *
-control_alloc(size_t count, size_t bytes)
-{
-	void *memory = calloc(MAX(count, 1), bytes);
-
-	if (memory == NULL) {
-		log_error("Out of memory.");
-		abort();
-	}
-	return memory;
-}
 
 /* Only while every lcore makes progress, so that systemd restarts a daemon whose worker hangs. */
 static void
@@ -116,16 +102,7 @@ on_tick(evutil_socket_t fd, short events, void *argument)
 	struct loop *loop = argument;
 	struct control *control = &loop->control;
 
-	if (control->port != NULL) {
-		port_maintain(control->port);
-	}
-	peers_tick(control);
-	members_tick(control);
-	rendezvous_tick(control);
-	groups_tick(control);
-	surveys_tick(control);
-	pings_tick(control);
-	metrics_tick(control);
+	control_tick(control);
 	if (++loop->ticks % WATCHDOG_TICKS == 0) {
 		feed_watchdog(loop);
 	}

@@ -2,7 +2,6 @@
 #include "world.h"
 
 #include "config_reader.h"
-#include "control/formation.h"
 #include "control/group.h"
 #include "control/identity.h"
 #include "control/listener.h"
@@ -260,14 +259,7 @@ world_tick(struct world *world)
 {
 	world->now_ns += TICK_MS * NS_PER_MS;
 	for (uint32_t i = 0; i < WORLD_DAEMONS; i++) {
-		struct control *control = &world->daemons[i].control;
-
-		peers_tick(control);
-		members_tick(control);
-		rendezvous_tick(control);
-		groups_tick(control);
-		surveys_tick(control);
-		pings_tick(control);
+		control_tick(&world->daemons[i].control);
 	}
 	world_turn(world);
 	world_turn(world);
