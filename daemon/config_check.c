@@ -2,14 +2,13 @@
 /* Values that are possible alone but not together. */
 #include "config_reader.h"
 
-#include "core/util.h"
+#include "core/packet.h"
+#include "core/switchml_shape.h"
+#include "core/switchml_wire.h"
 #include "ipc/rings.h"
 
 #include <netinet/in.h>
 #include <string.h>
-
-#define SWITCHML_SLOTS 8192
-#define SWITCHML_HEADER_BYTES 38 /* IPv4, UDP, SwitchML and the exponents */
 
 /* 0 if the file leaves the key out. */
 static unsigned
@@ -121,7 +120,7 @@ check_switchml_slots(struct reader *reader)
 	/* Rounded as stock SwitchML does, ties down, since every worker must use the same slots. */
 	uint32_t window =
 		(settings->switchml.max_outstanding_packets + (threads - 1) / 2) / threads;
-	uint32_t widest = SWITCHML_SLOTS / (2 * threads - 1);
+	uint32_t widest = switchml_widest_window(threads);
 
 	if (window == 0 || window > widest) {
 		reader_complain(reader, line_of(reader, "switchml.max_outstanding_packets"),
@@ -137,12 +136,12 @@ check_switchml(struct reader *reader)
 {
 	const struct settings *settings = reader->settings;
 	uint32_t elements = settings->switchml.packet_elements;
-	uint32_t packet_bytes = SWITCHML_HEADER_BYTES + elements * sizeof(int32_t);
+	uint32_t packet_bytes = IP_UDP_HEADER_BYTES + switchml_payload_bytes(elements);
 	uint32_t first = settings->switchml.worker_port;
 	uint32_t last = first + settings->switchml.threads - 1;
 	uint32_t last_lane = settings->port.udp_port + IPC_MAX_LANES - 1;
 
-	if (elements != 64 && elements != 256) {
+	if (elements != SWITCHML_SMALL_ELEMENTS && elements != SWITCHML_LARGE_ELEMENTS) {
 		reader_complain(reader, line_of(reader, "switchml.packet_elements"),
 				"switchml.packet_elements cannot be %u; write 64 or 256, as the "
 				"switch was compiled",

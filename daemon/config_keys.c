@@ -2,6 +2,8 @@
 /* Every key, with its limits and its default. A key is never removed or given another meaning. */
 #include "config_reader.h"
 
+#include "core/group.h"
+#include "core/switchml_wire.h"
 #include "core/util.h"
 #include "ipc/messages.h"
 
@@ -25,7 +27,7 @@
 const struct key config_keys[] = {
 	KEY(socket, value_string, RANGE(1, MAX_SOCKET_PATH)),
 	KEY(socket_group, value_string, RANGE(0, 255)),
-	KEY(host_name, value_string, RANGE(0, 63)),
+	KEY(host_name, value_string, RANGE(0, NODE_NAME_BYTES - 1)),
 	KEY(log_level, value_name, NAMES(log_level_names, LEVEL_COUNT)),
 
 	KEY(control.listen, value_ip),
@@ -38,7 +40,7 @@ const struct key config_keys[] = {
 	KEY(port.kernel_interface, value_string, RANGE(0, IF_NAMESIZE - 1)),
 	KEY(port.address, value_subnet),
 	KEY(port.gateway, value_ip),
-	KEY(port.mtu, value_number, RANGE(576, 9600)),
+	KEY(port.mtu, value_number, RANGE(GROUP_MIN_MTU, GROUP_MAX_MTU)),
 	KEY(port.vlan, value_number, RANGE(0, 4094)),
 	KEY(port.dscp, value_number, RANGE(0, 63)),
 	KEY(port.udp_port, value_number, RANGE(1, UINT16_MAX + 1 - IPC_MAX_LANES)),
@@ -65,12 +67,14 @@ const struct key config_keys[] = {
 	    LIST(aggregator.use_count, SETTINGS_MAX_AGGREGATORS)),
 
 	KEY(switchml.controller, value_endpoint, RANGE(0, 255)),
-	KEY(switchml.packet_elements, value_number, RANGE(64, 256)),
+	KEY(switchml.packet_elements, value_number,
+	    RANGE(SWITCHML_SMALL_ELEMENTS, SWITCHML_LARGE_ELEMENTS)),
 	KEY(switchml.threads, value_number, RANGE(1, IPC_MAX_LANES)),
-	KEY(switchml.max_outstanding_packets, value_number, RANGE(1, 8192)),
+	KEY(switchml.max_outstanding_packets, value_number, RANGE(1, SWITCHML_SLOTS - 1)),
 	KEY(switchml.worker_port, value_number, RANGE(1, UINT16_MAX)),
-	KEY(switchml.switch_port, value_number, RANGE(48864, 48879)),
-	KEY(switchml.stock_workers, value_number, RANGE(0, 31)),
+	KEY(switchml.switch_port, value_number,
+	    RANGE(SWITCHML_FIRST_PORT, SWITCHML_FIRST_PORT + SWITCHML_PORTS - 1)),
+	KEY(switchml.stock_workers, value_number, RANGE(0, SWITCHML_MAX_WORKERS - 1)),
 
 	KEY(metrics.listen, value_ip),
 	KEY(metrics.port, value_number, RANGE(0, UINT16_MAX)),
@@ -102,6 +106,6 @@ const struct settings config_defaults = {
 		     .threads = 1,
 		     .max_outstanding_packets = 256,
 		     .worker_port = 4000,
-		     .switch_port = 48864},
+		     .switch_port = SWITCHML_FIRST_PORT},
 	.metrics = {.listen = INADDR_LOOPBACK},
 };

@@ -5,6 +5,13 @@
 
 #include <errno.h>
 
+uint32_t
+switchml_widest_window(uint32_t threads)
+{
+	/* The last thread's probe uses the slot after its window. */
+	return (uint32_t)((SWITCHML_SLOTS - 1) / (2 * (uint64_t)threads - 1));
+}
+
 int
 switchml_shape_check(const struct switchml_shape *shape, struct error *error)
 {
@@ -24,9 +31,8 @@ switchml_shape_check(const struct switchml_shape *shape, struct error *error)
 			"With 256 elements a packet a SwitchML switch serves %d hosts, not "
 			"%u; set switchml.packet_elements to 64.",
 			SWITCHML_MAX_WORKERS_LARGE, shape->workers);
-	/* The last thread's probe uses the slot after its window. */
 	if (shape->threads == 0 || shape->window == 0 ||
-	    (2 * (uint64_t)shape->threads - 1) * shape->window >= SWITCHML_SLOTS)
+	    shape->window > switchml_widest_window(shape->threads))
 		return error_set(
 			error, -EINVAL,
 			"%u threads with %u packets each do not fit a SwitchML switch; set "

@@ -313,6 +313,8 @@ test_impossible_combinations(void)
 	REFUSED("switchml: { threads = 4; max_outstanding_packets = 2; };", 1, "4 to 4680");
 	REFUSED("switchml: { threads = 4; max_outstanding_packets = 4684; };", 1, "4 to 4680");
 	ACCEPTED("switchml: { threads = 4; max_outstanding_packets = 4680; };");
+	REFUSED("switchml: { max_outstanding_packets = 8192; };", 1, "1 to 8191");
+	ACCEPTED("switchml: { max_outstanding_packets = 8191; };");
 	REFUSED(NIC "mtu = 1061; }; switchml: { controller = \"c\"; };", 1, "1062");
 	REFUSED(NIC "udp_port = 3985; }; switchml: { controller = \"c\"; };", 1, "overlap");
 	ACCEPTED(NIC "udp_port = 3984; }; switchml: { controller = \"c\"; };");
