@@ -13,6 +13,7 @@
 #include <string.h>
 
 #define MAX_FILE_BYTES MIB
+#define BLANKS " \t\n"
 #define UTF8_BOM "\xef\xbb\xbf"
 #define UTF8_NO_BREAK_SPACE "\xc2\xa0"
 
@@ -20,6 +21,12 @@ static bool
 starts_with(const char *text, const char *prefix)
 {
 	return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
+static bool
+is_line_comment(const char *at)
+{
+	return *at == '#' || starts_with(at, "//");
 }
 
 static unsigned
@@ -99,7 +106,7 @@ scan_string(struct reader *reader, const char *text, const char *at)
 		return 0;
 	}
 	end++;
-	if (end[strspn(end, " \t\n")] == '"') {
+	if (end[strspn(end, BLANKS)] == '"') {
 		reader_complain(reader, line_of(text, at),
 				"two texts would be joined into one; put a comma between them");
 		return 0;
@@ -132,12 +139,29 @@ scan_number(struct reader *reader, const char *text, const char *at)
 	return (size_t)length;
 }
 
+/* libconfig would blame the next key's line. `at` follows the = or :. */
+static bool
+lacks_value(const char *at)
+{
+	const char *line_end = strchr(at, '\n');
+
+	at += strspn(at, BLANKS);
+	while (is_line_comment(at)) {
+		at += strcspn(at, "\n");
+		at += strspn(at, BLANKS);
+	}
+	if (at > line_end && isalpha((unsigned char)*at)) {
+		return strncasecmp(at, "true", 4) != 0 && strncasecmp(at, "false", 5) != 0;
+	}
+	return *at == ';' || *at == '}';
+}
+
 static size_t
 scan_token(struct reader *reader, const char *text, char *at)
 {
 	const char *problem;
 
-	if (*at == '#' || starts_with(at, "//")) {
+	if (is_line_comment(at)) {
 		return strcspn(at, "\n");
 	}
 	if (*at == '"') {
@@ -164,6 +188,8 @@ scan_token(struct reader *reader, const char *text, char *at)
 		problem = "a comment is not closed; end it with */";
 	} else if (starts_with(at, "@include")) {
 		problem = "@include is not supported; put the settings in this file";
+	} else if ((*at == '=' || *at == ':') && lacks_value(at + 1)) {
+		problem = "a key has no value; give it one, or remove the key";
 	} else if (*at == '\'' || !isascii(*at)) {
 		problem = "this character is allowed only in text; put text in plain double quotes";
 	} else {

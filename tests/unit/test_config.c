@@ -349,6 +349,11 @@ test_syntax_errors(void)
 	REFUSED("log_level = 'info';", 1, "double quotes");
 	REFUSED("log_level = \xe2\x80\x9cinfo\xe2\x80\x9d;", 1, "double quotes");
 	REFUSED("port: {\n mtu = 9000;\n", 2, "ends too early");
+	REFUSED("version =\n\n# The NIC.\nport: { mtu = 9000; };", 1, "no value");
+	REFUSED("lcores:\nport: { mtu = 9000; };", 1, "no value");
+	REFUSED("port: {\n mtu = ;\n};", 2, "no value");
+	REFUSED("port: {\n mtu = # later\n};", 2, "no value");
+	ACCEPTED("lcores:\n{ shared = # for now\n true; count =\n 2; };");
 	REFUSED("port: {};\nport: {};", 2, "once");
 	REFUSED("lcores: { cpus = [1, \"2\"]; };", 1, "only numbers");
 }
