@@ -6,13 +6,14 @@
 #include "flow/port.h"
 #include "lcore/workers.h"
 
+#include <errno.h>
 #include <getopt.h>
 #include <malloc.h>
 #include <signal.h>
 #include <sml.h>
 #include <stdlib.h>
 #include <sys/resource.h>
-#include <unistd.h>
+#include <sys/stat.h>
 
 #define EXIT_USAGE 2 /* also a bad configuration, which no restart will mend */
 #define LAZY_ALLOCATION_BYTES (128 * 1024)
@@ -91,6 +92,16 @@ run(const struct settings *settings)
 	return status == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
+/* NULL only if there is certainly no file: one out of reach may hold the cluster key. */
+static const char *
+default_config_path(void)
+{
+	struct stat status;
+
+	return lstat(CONFIG_DEFAULT_PATH, &status) != 0 && errno == ENOENT ? NULL
+									   : CONFIG_DEFAULT_PATH;
+}
+
 int
 main(int argc, char **argv)
 {
@@ -101,7 +112,7 @@ main(int argc, char **argv)
 		{"help", no_argument, NULL, 'h'},
 		{NULL, 0, NULL, 0},
 	};
-	const char *path = access(CONFIG_DEFAULT_PATH, F_OK) == 0 ? CONFIG_DEFAULT_PATH : NULL;
+	const char *path = default_config_path();
 	struct settings *settings;
 	bool check_only = false;
 	int option, status = EXIT_SUCCESS;
