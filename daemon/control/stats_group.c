@@ -81,8 +81,6 @@ stats_put_totals(json_t *object, const struct group_totals *totals)
 	PUT_MEMBER(object, totals, transfers);
 	PUT_MEMBER(object, totals, transfer_bytes);
 	PUT_MEMBER(object, totals, zero_blocks);
-	PUT_MEMBER(object, totals, retransmits);
-	PUT_MEMBER(object, totals, timeouts);
 }
 
 /* Each is the middle of its bucket, so it is within an eighth of the truth. */

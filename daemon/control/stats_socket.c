@@ -220,8 +220,6 @@ has_room(const struct stats_socket *stats, const struct viewer *viewer)
 static void
 accept_asker(struct control *control, int fd, const struct sockaddr *address)
 {
-	static const char full[] = "{\"error\":\"The stats socket has too many connections. Close "
-				   "some of yours, or try again.\"}\n";
 	struct timeval patience = {.tv_sec = UNREAD_SECONDS};
 	struct ucred credentials = {.uid = (uid_t)-1};
 	socklen_t length = sizeof(credentials);
@@ -232,7 +230,10 @@ accept_asker(struct control *control, int fd, const struct sockaddr *address)
 	viewer.user = credentials.uid;
 	viewer.privileged = viewer.user == 0 || viewer.user == geteuid();
 	if (!has_room(control->stats_socket, &viewer)) {
-		send(fd, full, sizeof(full) - 1, MSG_NOSIGNAL);
+		dprintf(fd, "{\"error\":\"%s\",\"schema\":%d}\n",
+			"The stats socket has too many connections. Close some of yours, or try "
+			"again.",
+			STATS_SCHEMA);
 		close(fd);
 		return;
 	}

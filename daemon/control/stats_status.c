@@ -75,6 +75,8 @@ describe_counters(const struct control *control, const struct port_stats *port)
 	PUT_MEMBER(counters, &totals, rx_repeated);
 	PUT_MEMBER(counters, &totals, rx_rejected);
 	stats_put_totals(counters, &totals);
+	PUT_MEMBER(counters, &totals, retransmits);
+	PUT_MEMBER(counters, &totals, timeouts);
 	PUT_MEMBER(counters, &totals, switchml_operations);
 	PUT_MEMBER(counters, own, groups_started);
 	PUT_MEMBER(counters, own, groups_failed);

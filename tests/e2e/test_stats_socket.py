@@ -190,7 +190,9 @@ def test_one_user_cannot_take_every_connection(cluster):
     host = cluster.hosts[0]
     with contextlib.ExitStack() as stack:
         connections = [stack.enter_context(Connection(host, NOBODY)) for _ in range(33)]
-        assert "too many" in next(connections[-1].replies())["error"]
+        refusal = next(connections[-1].replies())
+        assert "too many" in refusal["error"]
+        assert refusal["schema"] == 1
         assert "pid" in host.stats()
 
 
