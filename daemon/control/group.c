@@ -220,7 +220,7 @@ groups_peer_ready(struct peer *peer)
 					  "control.advertise");
 			}
 		}
-		group_on_proved(group);
+		group_review_proof(group);
 	}
 }
 
@@ -308,6 +308,7 @@ groups_tick(struct control *control)
 				lose_node(group, node);
 			}
 		}
+		group_review_proof(group);
 		late_tick(group);
 		switchml_group_tick(group);
 	}

@@ -53,9 +53,10 @@ struct group {
 	char name[IPC_NAME_BYTES];
 	char notes[IPC_ERROR_BYTES]; /* what the rendezvous left out, and why */
 	struct peer *rendezvous;     /* until the group starts; not a reference */
+	bool reported_ready;
 	bool started;
 	bool abandoned;
-	uint64_t started_ns;
+	uint64_t planned_ns, started_ns;
 	struct error error; /* code 0 unless it has failed */
 
 	struct group_peer *peers; /* by node */
@@ -103,7 +104,7 @@ void groups_tick(struct control *control);
 
 /* group_start.c */
 void group_on_plan(struct peer *peer, struct fields *fields);
-void group_on_proved(struct group *group);
+void group_review_proof(struct group *group);
 void group_on_register(struct peer *peer, struct fields *fields);
 void group_on_start(struct peer *peer, struct fields *fields);
 void group_on_abandon(struct peer *peer, struct fields *fields);

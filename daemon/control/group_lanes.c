@@ -213,7 +213,7 @@ take_message(const struct lcore_message *message)
 
 	if (message->type == LANE_PROVED) {
 		group->lanes_proved++;
-		group_on_proved(group);
+		group_review_proof(group);
 	} else if (message->type == LANE_FAULT) {
 		group_on_fault(group, &message->lane->fault);
 	} else if (message->type == LANE_DETACH) {

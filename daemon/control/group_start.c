@@ -11,6 +11,7 @@
 #include <string.h>
 
 #define MIN_WINDOW_MARKS 4
+#define RIVAL_WAIT_NS NS_PER_S
 
 static void
 read_nodes(struct group *group, json_t *nodes, struct fields *plan)
@@ -53,6 +54,7 @@ read_plan(struct peer *peer, struct fields *fields)
 	group = control_alloc(1, sizeof(*group));
 	group->control = peer->control;
 	group->rendezvous = peer;
+	group->planned_ns = clock_now_ns();
 	group->layout = layout;
 	group->peers = control_alloc(layout->nodes, sizeof(*group->peers));
 	group->ranks = control_alloc(layout->size, sizeof(*group->ranks));
@@ -181,28 +183,53 @@ check_addresses(struct group *group, uint32_t *blamed, struct error *error)
 	return 0;
 }
 
-/* Reports to the rendezvous once both the data paths and the control connections work. */
-void
-group_on_proved(struct group *group)
+static bool
+is_proved(const struct group *group)
 {
-	uint32_t blamed;
-	struct error error;
-
 	if (group->lanes_state != LANES_RUNNING || group->lanes_proved != group->layout->lanes) {
-		return;
+		return false;
 	}
 	for (uint32_t node = 0; node < group->layout->nodes; node++) {
 		const struct peer *peer = group->peers[node].peer;
 
 		if (group_has_link(group->layout, node) &&
 		    (peer == NULL || peer->state != PEER_READY)) {
-			return;
+			return false;
 		}
 	}
-	group->lanes_proved = 0;
+	return true;
+}
+
+/* A rival for this node's address may answer the others' ARP later than the probes take. */
+static bool
+waits_for_a_rival(const struct group *group)
+{
+	struct port_info port;
+
+	if (group->layout->nodes == 1 || clock_now_ns() >= group->planned_ns + RIVAL_WAIT_NS) {
+		return false;
+	}
+	port_get_info(group->control->port, &port);
+	return port.address_conflict;
+}
+
+/*
+ * Reports to the rendezvous once both the data paths and the control connections work, and watches
+ * the addresses until the group starts.
+ */
+void
+group_review_proof(struct group *group)
+{
+	uint32_t blamed;
+	struct error error;
+
+	if (group->started || !is_proved(group)) {
+		return;
+	}
 	if (check_addresses(group, &blamed, &error) != 0) {
 		group_fail(group, &error, blamed);
-	} else {
+	} else if (!group->reported_ready && !waits_for_a_rival(group)) {
+		group->reported_ready = true;
 		peer_send(group->rendezvous, message_about("plan_ready", group->layout->id));
 	}
 }

@@ -3,6 +3,7 @@
 
 import errno
 import itertools
+import signal
 import socket
 
 import pytest
@@ -249,6 +250,30 @@ def test_a_duplicate_address_gives_both_macs(make_cluster, placement):
     intruder.settings["port.address"] = own_address
     intruder.restart_daemon()
     assert_serves_a_new_job(cluster)
+
+
+def fail_to_join_when_asked(rank):
+    client = rank.client
+    rank.pause("ready")
+    return error_of(client.join)
+
+
+def test_a_rival_that_answers_after_the_probes_still_fails_the_join(make_cluster):
+    cluster = make_cluster(hosts=3, start=False)
+    _, owner, intruder = cluster.hosts
+    intruder.settings["port.address"] = owner.settings["port.address"]
+    cluster.start()
+    job = RankJob(cluster, fail_to_join_when_asked, placement=[0, 1])
+    job.wait_for("ready")
+    eventually(lambda: owner.stats()["port"]["address_conflict"], "the owner to see its rival")
+    intruder.daemon.signal(signal.SIGSTOP)
+    try:
+        job.resume("ready")
+        eventually(lambda: owner.stats()["groups"], "the plan")
+    finally:
+        intruder.daemon.signal(signal.SIGCONT)
+    for error in job.results():
+        assert "both claim the address 10.77.1.2" in error.text
 
 
 def test_a_host_without_a_port_is_named(make_cluster):
