@@ -59,12 +59,13 @@ groups:
           summary: Lcore {{ $labels.lcore }} of {{ $labels.instance }} is always busy.
           description: Raising lcores.count on every host may speed jobs up.
 
+      # One user's groups are refused at 0.75.
       - alert: SmlBuffersNearlyLent
-        expr: sml_pool_lent_buffers / sml_pool_lendable_buffers > 0.9
+        expr: sml_pool_lent_buffers / sml_pool_lendable_buffers > 0.7
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: smld on {{ $labels.instance }} will soon refuse new groups.
+          summary: smld on {{ $labels.instance }} may soon refuse new groups.
           description: Raise memory.buffers_mib.
 
       - alert: SmlGroupFailed
