@@ -3,7 +3,7 @@
 """Trains a small convolutional network on scikit-learn's handwritten digits.
 
     pip install torch scikit-learn ./python
-    sml-local -n 2 -- python examples/train.py --backend sml
+    build/bin/sml-local -n 2 -- python examples/train.py --backend sml
 
 Only the backend's name has anything to do with sml. torchrun starts it just as well.
 """
