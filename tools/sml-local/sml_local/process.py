@@ -116,8 +116,9 @@ class Process:
 def stop_all(processes: Sequence[Process], timeout: float, number: int = signal.SIGTERM) -> None:
     """Asks the processes to end, and kills those that have not within timeout seconds."""
     for process in processes:
-        process.signal(number, descendants=True)
+        # In this order: SIGCONT cancels the stop that LeakSanitizer waits for at a program's exit.
         process.signal(signal.SIGCONT, descendants=True)
+        process.signal(number, descendants=True)
     poll_until(lambda: all(process.poll() is not None for process in processes), timeout)
     for process in processes:
         process.close()
