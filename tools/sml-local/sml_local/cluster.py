@@ -208,6 +208,7 @@ class Cluster:
     def job_environment(self, rendezvous: Host) -> dict[str, str]:
         """What the ranks of a job need under any launcher."""
         variables = {"SML_RENDEZVOUS": rendezvous.control_address}
+        variables["OMP_NUM_THREADS"] = os.environ.get("OMP_NUM_THREADS", "1")  # as torchrun does
         if self.switch:
             variables["SML_SWITCHML"] = os.environ.get("SML_SWITCHML", "try")
         return variables
