@@ -1,8 +1,12 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Time is in nanoseconds. Code that must not read a clock includes this instead of clock.h. */
+/* Sizes are in bytes, and time in nanoseconds. Code that must not read a clock includes this
+ * instead of clock.h. */
 #pragma once
 
 #include <stdint.h>
+
+#define KIB (UINT64_C(1) << 10)
+#define MIB (UINT64_C(1) << 20)
 
 #define NS_PER_US UINT64_C(1000)
 #define NS_PER_MS UINT64_C(1000000)

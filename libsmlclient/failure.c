@@ -62,11 +62,11 @@ failure_raise(const struct failure *failure)
 }
 
 int
-copy_sized_struct(void *to, size_t bytes, const void *from, const char *name)
+copy_sized_struct(void *to, size_t bytes, size_t least_bytes, const void *from, const char *name)
 {
-	size_t given = *(const size_t *)from;
+	size_t stated = *(const size_t *)from, given = stated != 0 ? stated : least_bytes;
 
-	if (given != 0 && (given < bytes || given > MAX_STRUCT_BYTES)) {
+	if (given < least_bytes || given > MAX_STRUCT_BYTES) {
 		return fail(-EINVAL, "struct_size is %zu; set it to sizeof(struct %s).", given,
 			    name);
 	}
@@ -78,6 +78,7 @@ copy_sized_struct(void *to, size_t bytes, const void *from, const char *name)
 				    name, SML_VERSION);
 		}
 	}
-	memcpy(to, from, bytes);
+	memset(to, 0, bytes);
+	memcpy(to, from, MIN(given, bytes));
 	return 0;
 }

@@ -10,9 +10,6 @@
 #include <string.h>
 #include <sys/param.h>
 
-#define KIB_BYTES (UINT64_C(1) << 10)
-#define MIB_BYTES (UINT64_C(1) << 20)
-
 struct failure {
 	int code; /* a negative errno, or 0 */
 	char text[IPC_ERROR_BYTES];
@@ -48,7 +45,10 @@ int failure_raise(const struct failure *failure);
 void copy_text(char *to, size_t capacity, const char *from);
 
 /*
- * Copies a caller's struct whose first field is its size, which may come from a newer sml.h.
- * `bytes` is the size in this library.
+ * Copies a caller's struct whose first field is its size, which may come from an older or a newer
+ * sml.h. `bytes` is the size in this library, and `least_bytes` that in the first release.
  */
-int copy_sized_struct(void *to, size_t bytes, const void *from, const char *name);
+int copy_sized_struct(void *to, size_t bytes, size_t least_bytes, const void *from,
+		      const char *name);
+
+#define BYTES_THROUGH(object, field) (offsetof(__typeof__(object), field) + sizeof((object).field))

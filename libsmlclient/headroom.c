@@ -107,7 +107,7 @@ uint64_t
 memory_headroom(const char *root)
 {
 	uint64_t available_kib = read_number(root, "proc/meminfo", "MemAvailable:", UINT64_MAX);
-	uint64_t least = available_kib == UINT64_MAX ? UINT64_MAX : available_kib * KIB_BYTES;
+	uint64_t least = available_kib == UINT64_MAX ? UINT64_MAX : available_kib * KIB;
 
 	for (size_t i = 0; i < sizeof(hierarchies) / sizeof(hierarchies[0]); i++) {
 		uint64_t headroom = hierarchy_headroom(root, &hierarchies[i]);

@@ -15,10 +15,10 @@
 #define MADV_COLLAPSE 25 /* Linux 6.1 */
 #endif
 
-#define SMALLEST_PAGE (4 * KIB_BYTES)
+#define SMALLEST_PAGE (4 * KIB)
 #define PIECE_GRANULES (IPC_MAX_COMMIT_BYTES / HEAP_GRANULE)
-#define MAX_IDLE_GRANULES 32	     /* kept, so that a loop of alloc and free stays cheap */
-#define SPARE_BYTES (64 * MIB_BYTES) /* of free memory, left to the rest of the process */
+#define MAX_IDLE_GRANULES 32   /* kept, so that a loop of alloc and free stays cheap */
+#define SPARE_BYTES (64 * MIB) /* of free memory, left to the rest of the process */
 
 struct granule {
 	uint32_t blocks;
@@ -47,7 +47,7 @@ heap_init(struct heap *heap, struct connection *connection, int fd, uint64_t byt
 			    "Cannot reserve %" PRIu64
 			    " MiB of addresses for the sml heap (%m); raise "
 			    "'ulimit -v', or lower the daemon's heap limit.",
-			    bytes / MIB_BYTES);
+			    bytes / MIB);
 	}
 	base = area + (-(uintptr_t)area % HEAP_GRANULE);
 	munmap(area, (size_t)(base - area));
@@ -142,7 +142,7 @@ check_headroom(uint64_t bytes)
 			    "The sml heap needs %" PRIu64
 			    " MiB more, but this machine or container "
 			    "has only %" PRIu64 " MiB of memory available.",
-			    bytes / MIB_BYTES, headroom / MIB_BYTES);
+			    bytes / MIB, headroom / MIB);
 	}
 	return 0;
 }
@@ -252,7 +252,7 @@ place_block(struct heap *heap, uint64_t bytes, struct heap_block *block)
 				      "The sml heap of %" PRIu64 " MiB is too full for %" PRIu64
 				      " more bytes; free some buffers, or raise the daemon's "
 				      "heap limit.",
-				      heap->bytes / MIB_BYTES, bytes);
+				      heap->bytes / MIB, bytes);
 	}
 	for (uint64_t i = extent->offset / HEAP_GRANULE; i < end_granule(*extent); i++) {
 		heap->idle_granules -=

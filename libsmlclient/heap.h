@@ -6,7 +6,7 @@
 #include "libsmlclient/extents.h"
 
 /* Memory is taken from the kernel and returned to it in granules, the size of a huge page. */
-#define HEAP_GRANULE (2 * MIB_BYTES)
+#define HEAP_GRANULE (2 * MIB)
 
 struct heap_block {
 	struct extent extent;

@@ -239,7 +239,8 @@ options_read(struct options *options, const struct sml_group_opts *opts)
 
 	memset(options, 0, sizeof(*options));
 	if ((opts != NULL &&
-	     copy_sized_struct(&given, sizeof(given), opts, "sml_group_opts") != 0) ||
+	     copy_sized_struct(&given, sizeof(given), BYTES_THROUGH(given, switchml), opts,
+			       "sml_group_opts") != 0) ||
 	    read_rank(&options->join, &given, launcher) != 0 ||
 	    read_timeout(&options->join, given.timeout_ms) != 0 ||
 	    read_choices(options, &given) != 0 || read_rendezvous(options, &given) != 0) {

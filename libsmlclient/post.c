@@ -5,10 +5,10 @@
 #include "libsmlclient/staging.h"
 #include "libsmlclient/wait.h"
 
-#define MIN_ARENA_BYTES (2 * MIB_BYTES)
+#define MIN_ARENA_BYTES (2 * MIB)
 
 /* A window that stays in the cache between the copy and the daemon's read. */
-static const struct staging_sizes host_sizes = {.window = MIB_BYTES, .step = 256 * KIB_BYTES};
+static const struct staging_sizes host_sizes = {.window = MIB, .step = 256 * KIB};
 
 /* A transfer may wait long for its peer, so it shares its space with nothing. */
 static int
@@ -117,7 +117,8 @@ sml_post(sml_group *group, const struct sml_call *call, sml_request **request)
 	}
 	rc = call != NULL ? group_check_joined(group) : fail_null("call");
 	if (rc == 0) {
-		rc = copy_sized_struct(&given, sizeof(given), call, "sml_call");
+		rc = copy_sized_struct(&given, sizeof(given), BYTES_THROUGH(given, stream), call,
+				       "sml_call");
 	}
 	if (rc == 0) {
 		rc = request_create(group, &given, &made);

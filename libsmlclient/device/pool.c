@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-#define SLAB_BYTES (64 * MIB_BYTES)
-#define MAX_POOL_BYTES (2048 * MIB_BYTES)
+#define SLAB_BYTES (64 * MIB)
+#define MAX_POOL_BYTES (2048 * MIB)
 
 _Static_assert(sizeof(struct channel_counters) <= CHANNEL_HEADER_BYTES, "they lead the space");
 
@@ -73,7 +73,7 @@ grow(struct pool *pool, struct device device, uint64_t least_bytes)
 			    " MiB of pinned memory, and %" PRIu64
 			    " more would pass the limit of %" PRIu64
 			    "; wait for some sends and receives, or leave some groups.",
-			    pool->bytes / MIB_BYTES, bytes / MIB_BYTES, MAX_POOL_BYTES / MIB_BYTES);
+			    pool->bytes / MIB, bytes / MIB, MAX_POOL_BYTES / MIB);
 	}
 	slab = calloc(1, sizeof(*slab));
 	if (slab == NULL) {

@@ -3,16 +3,16 @@
 
 #include "libsmlclient/staging.h"
 
-#define WINDOW_BYTES (24 * MIB_BYTES)
-#define SEND_WINDOW_BYTES (64 * MIB_BYTES) /* a send that fits never holds its stream */
-#define GROUP_CHANNEL_BYTES (32 * MIB_BYTES - CHANNEL_HEADER_BYTES)
+#define WINDOW_BYTES (24 * MIB)
+#define SEND_WINDOW_BYTES (64 * MIB) /* a send that fits never holds its stream */
+#define GROUP_CHANNEL_BYTES (32 * MIB - CHANNEL_HEADER_BYTES)
 
 /*
  * The first step's copy and the last one's overlap with nothing, so steps are a small part of the
  * whole. But each costs four commands, and a stream that holds too many blocks the caller.
  */
 #define STEPS_WANTED 8
-#define MIN_STEP_BYTES (256 * KIB_BYTES)
+#define MIN_STEP_BYTES (256 * KIB)
 
 #define COUNTER_ADDRESS(channel, name)                                                             \
 	((channel)->counters_address + offsetof(struct channel_counters, name))

@@ -17,6 +17,25 @@ int main() { return std::puts(sml_version()) < opts.size; }
 """
 
 
+# Programs have these compiled in. A release may add to them, and change none.
+ENUMERATORS = [
+    "F32 F64 F16 BF16 I8 U8 I32 I64",
+    "SUM AVG MIN MAX PROD AND OR XOR",
+    "WIRE_DEFAULT WIRE_EXACT WIRE_BF16",
+    "OFFLOAD_DEFAULT OFFLOAD_OFF OFFLOAD_TRY OFFLOAD_REQUIRE",
+    "DEVICE_AUTO DEVICE_CPU DEVICE_CUDA",
+    "ALLREDUCE REDUCE REDUCE_SCATTER BROADCAST ALLGATHER GATHER SCATTER ALLTOALL ALLTOALLV "
+    "BARRIER SEND RECV",
+]
+OFFSETS = {
+    "sml_group_opts": "struct_size=0 name=8 rank=16 size=20 rendezvous=24 token=32 timeout_ms=40 "
+    "wire=44 aggregators=48 switchml=52",
+    "sml_call": "struct_size=0 collective=8 dtype=12 op=16 wire=20 root=24 tag=28 in=32 out=40 "
+    "count=48 in_counts=56 in_offsets=64 out_counts=72 out_offsets=80 received=88 device=96 "
+    "stream=104",
+}
+
+
 def output(*command, **options):
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
 
@@ -26,6 +45,16 @@ def test_the_exports_are_the_headers_functions_with_a_version():
     symbols = output("nm", "--dynamic", "--defined-only", "--with-symbol-versions", LIBRARY)
     exported = {line.split()[2] for line in symbols.splitlines() if line.split()[1] != "A"}
     assert exported == {f"{name}@@SML_0.1" for name in declared}
+
+
+def test_released_values_and_layouts_stay():
+    facts = ["sizeof(struct sml_token) == 128"]
+    for names in ENUMERATORS:
+        facts += [f"SML_{name} == {value}" for value, name in enumerate(names.split())]
+    for struct, fields in OFFSETS.items():
+        facts += [f"offsetof(struct {struct}, {at.replace('=', ') == ')}" for at in fields.split()]
+    program = "".join(f'_Static_assert({fact}, "{fact}");\n' for fact in facts)
+    output("cc", "-fsyntax-only", "-include", HEADER, "-x", "c", "-", input=program)
 
 
 def test_a_plain_build_needs_only_an_old_glibc_and_serves_cxx(tmp_path):
