@@ -3,7 +3,6 @@
 #include "config_reader.h"
 
 #include "core/packet.h"
-#include "core/switchml_shape.h"
 #include "core/switchml_wire.h"
 #include "ipc/rings.h"
 

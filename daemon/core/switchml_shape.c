@@ -5,13 +5,6 @@
 
 #include <errno.h>
 
-uint32_t
-switchml_widest_window(uint32_t threads)
-{
-	/* The last thread's probe uses the slot after its window. */
-	return (uint32_t)((SWITCHML_SLOTS - 1) / (2 * (uint64_t)threads - 1));
-}
-
 int
 switchml_shape_check(const struct switchml_shape *shape, struct error *error)
 {

@@ -11,9 +11,6 @@ struct switchml_shape {
 	uint32_t packet_elements; /* K */
 };
 
-/* The largest W that fits the switch, for one thread or more. */
-uint32_t switchml_widest_window(uint32_t threads);
-
 /* 0 if a switch can serve this shape; otherwise explains. */
 int switchml_shape_check(const struct switchml_shape *shape, struct error *error);
 

@@ -30,6 +30,14 @@ struct switchml_header {
 
 static_assert(sizeof(struct switchml_header) == 10, "the wire format is fixed");
 
+/* The most packets a thread that fit the switch, for one thread or more. */
+static inline uint32_t
+switchml_widest_window(uint32_t threads)
+{
+	/* The last thread's probe uses the slot after its window. */
+	return (uint32_t)((SWITCHML_SLOTS - 1) / (2 * (uint64_t)threads - 1));
+}
+
 /* For the header and the controller alike. */
 static inline uint8_t
 switchml_size_code(uint32_t packet_elements)

@@ -131,7 +131,7 @@ take_switch(struct import *import)
 			SWITCHML_LARGE_ELEMENTS, &import->packet_elements) ||
 	    take_number(import, "general.num_worker_threads", 1, MAX_LCORES, &import->threads) ||
 	    take_number(import, "general.max_outstanding_packets", import->threads,
-			(SWITCHML_SLOTS - 1) / (2 * import->threads - 1) * import->threads,
+			switchml_widest_window((uint32_t)import->threads) * import->threads,
 			&import->max_outstanding_packets) ||
 	    take_number(import, "backend.dpdk.worker_port", 1, UINT16_MAX + 1 - import->threads,
 			&import->worker_port) ||
