@@ -32,6 +32,7 @@ struct daemon_info {
 	char mac[sizeof("00:00:00:00:00:00")];
 	uint32_t udp_port;
 	uint32_t mtu;
+	bool single_frames;
 	uint32_t speed_mbps;
 };
 

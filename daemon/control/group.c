@@ -185,7 +185,8 @@ group_on_fault(struct group *group, const struct fault *fault)
 	} else if (fault->kind == FAULT_PATH &&
 		   port_neighbour_check(group->control->port, group->neighbours[fault->node],
 					&neighbour) != 0) {
-		error_set(&error, error.code, "%s %s", error.text, neighbour.text);
+		error_set(&error, error.code, "%s The port reports that %s.", error.text,
+			  neighbour.text);
 	}
 	group_fail(group, &error, fault->kind == FAULT_PATH ? fault->node : NO_NODE);
 }

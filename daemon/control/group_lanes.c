@@ -73,7 +73,7 @@ find_neighbours(struct group *group, uint32_t *blamed, struct error *error)
 		    port_neighbour_get(group->control->port, layout->node[node].ip, NULL,
 				       &group->neighbours[node], error) != 0) {
 			*blamed = node;
-			return error_set(error, error->code, "Host %s cannot reach %s. %s",
+			return error_set(error, error->code, "Host %s cannot reach %s: %s.",
 					 group->control->self.name, layout->node[node].name,
 					 error->text);
 		}

@@ -29,6 +29,7 @@ read_nodes(struct group *group, json_t *nodes, struct fields *plan)
 		node->ip = field_number(&fields, "ip", 0, UINT32_MAX);
 		node->udp_port = (uint16_t)field_number(&fields, "udp_port", 0, UINT16_MAX);
 		node->speed_mbps = field_number(&fields, "speed_mbps", 0, INT32_MAX);
+		node->single_frames = json_is_true(json_object_get(entry, "single_frames"));
 		plan->valid &= fields.valid;
 	}
 }
@@ -177,7 +178,10 @@ check_addresses(struct group *group, uint32_t *blamed, struct error *error)
 		if (group->neighbours[node] != NULL &&
 		    port_neighbour_check(port, group->neighbours[node], error) != 0) {
 			*blamed = node;
-			return error->code;
+			return error_set(error, error->code,
+					 "Host %s cannot use its path to %s: %s.",
+					 group->control->self.name, group->layout->node[node].name,
+					 error->text);
 		}
 	}
 	return 0;

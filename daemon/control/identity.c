@@ -70,6 +70,7 @@ identity_refresh(struct control *control)
 		port_get_info(control->port, &port);
 		self->ip = port.ip;
 		self->mtu = port.mtu;
+		self->single_frames = port.single_frames;
 		self->speed_mbps = port.speed_mbps;
 		self->udp_port = settings->port.udp_port;
 		snprintf(self->mac, sizeof(self->mac), "%02x:%02x:%02x:%02x:%02x:%02x", port.mac[0],
@@ -101,13 +102,14 @@ identity_hello(struct control *control)
 	const struct daemon_info *self = &control->self;
 
 	identity_refresh(control);
-	return json_pack("{ss sI sI sI ss ss sI sb sI ss sI sI sI}", "type", "hello", "version_min",
-			 (json_int_t)self->version_min, "version_max",
+	return json_pack("{ss sI sI sI ss ss sI sb sI ss sI sI sI sb}", "type", "hello",
+			 "version_min", (json_int_t)self->version_min, "version_max",
 			 (json_int_t)self->version_max, "daemon", (json_int_t)self->id, "name",
 			 self->name, "address", self->address, "lcores", (json_int_t)self->lcores,
 			 "aggregates", self->aggregates, "ip", (json_int_t)self->ip, "mac",
 			 self->mac, "udp_port", (json_int_t)self->udp_port, "mtu",
-			 (json_int_t)self->mtu, "speed_mbps", (json_int_t)self->speed_mbps);
+			 (json_int_t)self->mtu, "speed_mbps", (json_int_t)self->speed_mbps,
+			 "single_frames", self->single_frames);
 }
 
 int
@@ -133,6 +135,7 @@ identity_parse(const struct control *control, json_t *hello, struct daemon_info 
 	field_text(&fields, "address", info->address, sizeof(info->address));
 	info->lcores = field_number(&fields, "lcores", 1, IPC_MAX_LANES);
 	info->aggregates = json_is_true(json_object_get(hello, "aggregates"));
+	info->single_frames = json_is_true(json_object_get(hello, "single_frames"));
 	info->ip = field_number(&fields, "ip", 0, UINT32_MAX);
 	field_text(&fields, "mac", info->mac, sizeof(info->mac));
 	info->udp_port = field_number(&fields, "udp_port", 0, UINT16_MAX);

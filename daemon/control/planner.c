@@ -162,11 +162,12 @@ describe_plan(const struct formation *formation)
 
 		lanes = MAX(lanes, info->lcores);
 		version = MIN(version, info->version_max);
-		json_array_append_new(nodes, json_pack("{ss sI ss sI sI sI}", "name", info->name,
+		json_array_append_new(nodes, json_pack("{ss sI ss sI sI sI sb}", "name", info->name,
 						       "daemon", (json_int_t)info->id, "address",
 						       info->address, "ip", (json_int_t)info->ip,
 						       "udp_port", (json_int_t)info->udp_port,
-						       "speed_mbps", (json_int_t)info->speed_mbps));
+						       "speed_mbps", (json_int_t)info->speed_mbps,
+						       "single_frames", info->single_frames));
 	}
 	for (uint32_t rank = 0; rank < formation->size; rank++) {
 		json_array_append_new(placement, json_integer(formation->host_of_rank[rank]));

@@ -25,6 +25,7 @@ struct group_node {
 	uint32_t ip;
 	uint16_t udp_port;   /* of lane 0 */
 	uint32_t speed_mbps; /* 0: unknown */
+	bool single_frames;  /* as in port_info */
 };
 
 struct group_layout {

@@ -4,6 +4,7 @@
 #include "core/util.h"
 #include "flow/compat.h"
 #include "flow/frame.h"
+#include "flow/gso.h"
 
 #include <rte_kvargs.h>
 #include <rte_pci.h>
@@ -28,6 +29,7 @@ _Static_assert(2 * MEMIF_QUEUES << MEMIF_MAX_ORDER <= UINT16_MAX + 1, "memif's r
 
 /* The kernel's header in front of each frame of a packet socket's ring, with its padding. */
 #define AF_PACKET_SLOT_OVERHEAD 96
+/* The two rings are locked in memory, and must fit the usual limit of 8 MiB. */
 #define AF_PACKET_RING_BYTES (4 * MIB)
 
 struct builder {
@@ -125,7 +127,8 @@ complete_memif(struct builder *builder)
 static int
 take_gso(struct builder *builder)
 {
-	const char *value = given_text(builder, "gso", "0");
+	bool by_default = builder->settings->port.vlan == 0 && gso_is_allowed();
+	const char *value = given_text(builder, "gso", by_default ? "1" : "0");
 	char *argument = strstr(builder->devargs->text, ",gso=");
 
 	builder->devargs->gso = strcmp(value, "1") == 0;
@@ -151,6 +154,7 @@ complete_af_packet(struct builder *builder)
 	uint32_t needed = builder->devargs->frame_bytes + AF_PACKET_SLOT_OVERHEAD;
 	uint32_t slot_bytes = default_number(builder, "framesz", roundup(needed, 2 * KIB));
 	uint32_t block_bytes = slot_bytes;
+	uint32_t blocks;
 
 	if (check_slot(builder, "framesz", slot_bytes, needed) != 0 || take_gso(builder) != 0)
 		return builder->error->code;
@@ -163,9 +167,9 @@ complete_af_packet(struct builder *builder)
 	while (block_bytes % (uint32_t)getpagesize() != 0)
 		block_bytes += slot_bytes;
 	block_bytes = default_number(builder, "blocksz", block_bytes);
+	blocks = builder->devargs->gso ? 1 : AF_PACKET_RING_BYTES / MAX(block_bytes, slot_bytes);
 	default_number(builder, "framecnt",
-		       roundup(builder->devargs->gso ? 1 : AF_PACKET_RING_BYTES / slot_bytes,
-			       MAX(block_bytes / slot_bytes, 1)));
+		       (uint64_t)MAX(blocks, 1) * MAX(block_bytes / slot_bytes, 1));
 	default_number(builder, "qpairs",
 		       settings->port.steering == STEERING_SINGLE ? 1 : settings->lcores.count);
 	/* The interface's shaping and fair queueing apply to us too, and tcpdump sees our frames.

@@ -322,13 +322,6 @@ frame_is_plain_udp(const uint8_t *frame)
 }
 
 bool
-frame_is_from_ports(const uint8_t *frame, const struct port_range *ports)
-{
-	return (uint32_t)load16(frame + ETHER_HDR_LEN + FRAME_IP_BYTES) - ports->first <
-	       ports->count;
-}
-
-bool
 frame_is_same_flow(const uint8_t *frame, const uint8_t *other)
 {
 	const size_t from = ETHER_HDR_LEN + IPV4_SOURCE;

@@ -85,7 +85,6 @@ void frame_write_arp(const struct station *station, uint8_t *out, const struct a
 
 /* UDP over IPv4 without options. The functions below need that. */
 bool frame_is_plain_udp(const uint8_t *frame);
-bool frame_is_from_ports(const uint8_t *frame, const struct port_range *ports);
 
 /* Whether other is UDP too, with the same addresses and ports. */
 bool frame_is_same_flow(const uint8_t *frame, const uint8_t *other);

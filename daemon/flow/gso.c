@@ -51,6 +51,28 @@ join_group(int socket, int *group, const struct station *station)
 	return setsockopt(socket, SOL_PACKET, PACKET_FANOUT_DATA, &program, sizeof(program));
 }
 
+static bool
+enlarge_receive_buffer(int fd)
+{
+	int buffer_bytes = RECEIVE_BUFFER_BYTES;
+	socklen_t bytes = sizeof(buffer_bytes);
+
+	if (setsockopt(fd, SOL_SOCKET, SO_RCVBUFFORCE, &buffer_bytes, bytes) != 0)
+		setsockopt(fd, SOL_SOCKET, SO_RCVBUF, &buffer_bytes, bytes);
+	return getsockopt(fd, SOL_SOCKET, SO_RCVBUF, &buffer_bytes, &bytes) == 0 &&
+	       buffer_bytes >= RECEIVE_BUFFER_BYTES;
+}
+
+bool
+gso_is_allowed(void)
+{
+	int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	bool allowed = enlarge_receive_buffer(fd);
+
+	close(fd);
+	return allowed;
+}
+
 static int
 open_socket(struct gso_queue *queue, const char *interface, int *group, struct error *error)
 {
@@ -58,8 +80,6 @@ open_socket(struct gso_queue *queue, const char *interface, int *group, struct e
 				      .sll_protocol = htons(ETH_P_ALL),
 				      .sll_ifindex = (int)if_nametoindex(interface)};
 	int fd = queue->socket = socket(AF_PACKET, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-	int buffer_bytes = RECEIVE_BUFFER_BYTES;
-	socklen_t bytes = sizeof(buffer_bytes);
 	int on = 1;
 
 	af_packet_tune(fd, queue->station);
@@ -67,12 +87,11 @@ open_socket(struct gso_queue *queue, const char *interface, int *group, struct e
 	    setsockopt(fd, SOL_PACKET, PACKET_AUXDATA, &on, sizeof(on)) != 0 ||
 	    bind(fd, (struct sockaddr *)&address, sizeof(address)) != 0 ||
 	    join_group(fd, group, queue->station) != 0)
-		return error_set(error, -errno, "cannot use gso=1 on %s: %s; leave it out",
-				 interface, strerror(errno));
-	if (setsockopt(fd, SOL_SOCKET, SO_RCVBUFFORCE, &buffer_bytes, bytes) != 0)
-		setsockopt(fd, SOL_SOCKET, SO_RCVBUF, &buffer_bytes, bytes);
-	if (getsockopt(fd, SOL_SOCKET, SO_RCVBUF, &buffer_bytes, &bytes) != 0 ||
-	    buffer_bytes < RECEIVE_BUFFER_BYTES)
+		return error_set(
+			error, -errno,
+			"cannot open a socket for large frames on %s: %s; add gso=0 to port.device",
+			interface, strerror(errno));
+	if (!enlarge_receive_buffer(fd))
 		return error_set(error, -EPERM,
 				 "gso=1 needs a larger receive buffer; run `sysctl "
 				 "net.core.rmem_max=%d`, or grant CAP_NET_ADMIN",
@@ -127,13 +146,12 @@ gso_close(struct gso_queue *queues, uint32_t count)
 static uint32_t
 gather_run(const struct gso_queue *queue, struct rte_mbuf **frames, uint32_t count)
 {
-	uint32_t size = frames[0]->data_len - HEADER_BYTES;
+	uint32_t size = frames[0]->pkt_len - HEADER_BYTES;
 	uint32_t length = 1;
 	uint32_t most;
 
 	/* Small ones would upset the receiver's stride, and gain little. */
-	if (queue->kernel_refuses || size <= queue->max_payload / 4 ||
-	    frame_is_from_ports(data_of(frames[0]), &queue->station->ports[PORTS_SWITCHML]))
+	if (queue->kernel_refuses || size <= queue->max_payload / 4 || frames[0]->tso_segsz == 0)
 		return 1;
 	most = MIN(GSO_MAX_SEGMENTS, MAX_RUN_BYTES / size);
 	for (uint32_t i = 1; i < count && length < most; i++) {
@@ -141,18 +159,18 @@ gather_run(const struct gso_queue *queue, struct rte_mbuf **frames, uint32_t cou
 
 		if (!frame_is_same_flow(data_of(frames[0]), data_of(next)))
 			continue;
-		if (next->data_len > frames[0]->data_len)
+		if (next->pkt_len > frames[0]->pkt_len)
 			break;
 		memmove(&frames[length + 1], &frames[length],
 			(i - length) * sizeof(struct rte_mbuf *));
 		frames[length++] = next;
-		if (next->data_len < frames[0]->data_len)
+		if (next->pkt_len < frames[0]->pkt_len)
 			break;
 	}
 	return length;
 }
 
-/* Fills in the header and one vector for it and for each frame. Returns how many frames. */
+/* Fills in the header, a vector for it and two for each frame. Returns how many frames. */
 static uint32_t
 describe_run(const struct gso_queue *queue, struct rte_mbuf **frames, uint32_t count,
 	     struct run_header *header, struct iovec *vectors)
@@ -165,9 +183,14 @@ describe_run(const struct gso_queue *queue, struct rte_mbuf **frames, uint32_t c
 	memcpy(header->frame, data_of(frames[0]), HEADER_BYTES);
 	vectors[0] = (struct iovec){header, sizeof(*header)};
 	for (uint32_t i = 0; i < length; i++) {
-		vectors[1 + i] = (struct iovec){data_of(frames[i]) + HEADER_BYTES,
-						frames[i]->data_len - HEADER_BYTES};
-		bytes += frames[i]->data_len - HEADER_BYTES;
+		uint32_t borrowed_bytes = frames[i]->pkt_len - frames[i]->data_len;
+
+		*++vectors = (struct iovec){data_of(frames[i]) + HEADER_BYTES,
+					    frames[i]->data_len - HEADER_BYTES};
+		*++vectors = (struct iovec){
+			borrowed_bytes > 0 ? (void *)packet_of(frames[i])->borrowed : NULL,
+			borrowed_bytes};
+		bytes += frames[i]->pkt_len - HEADER_BYTES;
 	}
 	if (!is_datagram)
 		return 1;
@@ -176,7 +199,7 @@ describe_run(const struct gso_queue *queue, struct rte_mbuf **frames, uint32_t c
 		.flags = VIRTIO_NET_HDR_F_NEEDS_CSUM,
 		.gso_type = length > 1 ? VIRTIO_NET_HDR_GSO_UDP_L4 : VIRTIO_NET_HDR_GSO_NONE,
 		.hdr_len = HEADER_BYTES,
-		.gso_size = length > 1 ? (uint16_t)vectors[1].iov_len : 0,
+		.gso_size = length > 1 ? (uint16_t)(frames[0]->pkt_len - HEADER_BYTES) : 0,
 		.csum_start = ETH_HLEN + FRAME_IP_BYTES,
 		.csum_offset = UDP_CHECKSUM_OFFSET,
 	};
@@ -189,17 +212,18 @@ gso_send(struct gso_queue *queue, struct rte_mbuf **frames, uint16_t count)
 	uint32_t done = 0;
 
 	while (done < count) {
-		struct iovec vectors[1 + GSO_MAX_SEGMENTS];
+		struct iovec vectors[1 + 2 * GSO_MAX_SEGMENTS];
 		struct run_header header;
 		uint32_t length =
 			describe_run(queue, frames + done, count - done, &header, vectors);
-		struct msghdr message = {.msg_iov = vectors, .msg_iovlen = 1 + length};
+		struct msghdr message = {.msg_iov = vectors, .msg_iovlen = 1 + 2 * length};
 
 		if (sendmsg(queue->socket, &message, 0) < 0) {
 			if (af_packet_was_pushed_back(errno))
 				break;
 			if (errno == EINVAL && length > 1) {
-				log_warning("gso=1 needs Linux 6.2; sending single frames instead");
+				log_info("af_packet sends single frames, since larger ones need "
+					 "Linux 6.2");
 				queue->kernel_refuses = true;
 				continue;
 			}

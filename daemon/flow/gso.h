@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
- * af_packet with gso=1. The kernel's cost is mostly per frame, and the driver's rings carry single
- * frames only. These sockets take their place: a run of datagrams to one port crosses the kernel as
- * one large frame, which is cut up by the NIC or, if it never meets one, by the receiving socket
- * here.
+ * af_packet, unless gso=0. The kernel's cost is mostly per frame, and the driver's rings carry
+ * single frames only. These sockets take their place: a run of datagrams to one port crosses the
+ * kernel as one large frame, which is cut up by the NIC or, if it never meets one, by the receiving
+ * socket here.
  */
 #pragma once
 
@@ -31,11 +31,22 @@ struct gso_queue {
 	uint8_t overflow[2 * (UINT16_MAX + 64)];
 };
 
+/* Whether this process may have socket buffers as large as the driver's rings. */
+bool gso_is_allowed(void);
+
 /* Replaces each of the driver's sockets, which then get nothing more. NULL on failure. */
 struct gso_queue *gso_open(int *sockets, const struct device *device, const struct station *station,
 			   struct error *error);
 void gso_close(struct gso_queue *queues, uint32_t count);
 
-/* As rte_eth_tx_burst() and rte_eth_rx_burst(). UDP checksums are left to the kernel. */
+/* Other frames go singly. The field is zero in a new mbuf, and no driver sees it. */
+static inline void
+gso_allow_joining(struct rte_mbuf *frame)
+{
+	frame->tso_segsz = 1;
+}
+
+/* As rte_eth_tx_burst() and rte_eth_rx_burst(). UDP checksums are left to the kernel, and a frame
+ * may borrow its last bytes. */
 uint16_t gso_send(struct gso_queue *queue, struct rte_mbuf **frames, uint16_t count);
 uint16_t gso_receive(struct gso_queue *queue, struct rte_mbuf **frames, uint16_t room);

@@ -40,12 +40,13 @@ struct port_path {
 	const struct neighbour *neighbour;
 	uint16_t source_port;
 	uint16_t destination_port;
+	bool joins_frames; /* a run of datagrams may leave as one frame; see gso.h */
 };
 
 /*
  * Queues a packet from port_packet_alloc(), at most once; like any network it may drop it. With
  * keep, the caller may go on reading the payload and must free the packet. Otherwise the port frees
- * it. Borrowed bytes are read only during the call; info.sends_borrowed says if they save a copy.
+ * it. Borrowed bytes are read until the next flush; info.sends_borrowed says if they save a copy.
  */
 void port_send(struct port_worker *worker, struct packet *packet, const struct port_path *path,
 	       bool keep);

@@ -7,6 +7,7 @@
 /* A worker flushes by itself after this many bytes, or a burst of small frames. */
 #define FLUSH_COST (128 * KIB)
 #define COST_PER_FRAME (FLUSH_COST / PORT_BURST)
+#define MAX_BURST (2 * PORT_BURST)
 
 struct packet *
 port_packet_alloc(struct port_worker *worker)
@@ -51,11 +52,38 @@ run_length(const struct backlog *backlog, uint32_t position)
 			     backlog->mask + 1 - (position & backlog->mask));
 }
 
+/* A frame's borrowed bytes count in pkt_len, but not in data_len. */
+static bool
+is_borrowing(const struct rte_mbuf *frame)
+{
+	return frame->data_len != frame->pkt_len;
+}
+
+static void
+make_whole(struct rte_mbuf *frame)
+{
+	if (is_borrowing(frame)) {
+		packet_gather(packet_of(frame)->data, packet_of(frame));
+		frame->data_len = (uint16_t)frame->pkt_len;
+	}
+}
+
+/* Ends the borrowing of the frames that have come since the last flush and are still waiting. */
+static void
+make_new_frames_whole(struct backlog *backlog)
+{
+	uint32_t count = MIN(backlog->tail - backlog->offered, backlog->tail - backlog->head);
+
+	for (; count > 0; count--)
+		make_whole(backlog->frames[(backlog->tail - count) & backlog->mask]);
+}
+
 static void
 capture_new_frames(struct port_worker *worker, struct capture *capture)
 {
 	struct backlog *backlog = &worker->backlog;
 
+	make_new_frames_whole(backlog);
 	while (backlog->offered != backlog->tail) {
 		uint16_t count = run_length(backlog, backlog->offered);
 
@@ -63,6 +91,41 @@ capture_new_frames(struct port_worker *worker, struct capture *capture)
 			    &backlog->frames[backlog->offered & backlog->mask], count, true);
 		backlog->offered += count;
 	}
+}
+
+/*
+ * memif has copied a frame by the time it returns, so borrowed bytes can be a second segment on our
+ * stack. The driver drops one reference to each segment, and so returns neither to a pool.
+ */
+static uint16_t
+send_to_memif(uint16_t port_id, uint16_t queue, struct rte_mbuf **frames, uint16_t count)
+{
+	struct rte_mbuf tails[MAX_BURST];
+	struct rte_mbuf *heads[MAX_BURST];
+	uint32_t chained = 0;
+	uint16_t sent;
+
+	for (uint16_t i = 0; i < count; i++) {
+		const struct packet *packet = packet_of(frames[i]);
+
+		if (!is_borrowing(frames[i]) || rte_mbuf_refcnt_read(frames[i]) == 1) {
+			make_whole(frames[i]);
+			continue;
+		}
+		tails[chained] = (struct rte_mbuf){.buf_addr = (void *)packet->borrowed,
+						   .data_len = (uint16_t)packet->borrowed_bytes,
+						   .nb_segs = 1};
+		rte_mbuf_refcnt_set(&tails[chained], 2);
+		frames[i]->next = &tails[chained];
+		frames[i]->nb_segs = 2;
+		heads[chained++] = frames[i];
+	}
+	sent = rte_eth_tx_burst(port_id, queue, frames, count);
+	while (chained-- > 0) {
+		heads[chained]->next = NULL;
+		heads[chained]->nb_segs = 1;
+	}
+	return sent;
 }
 
 static uint16_t
@@ -76,8 +139,12 @@ send_burst(struct port_worker *worker, struct rte_mbuf **frames, uint16_t count)
 	for (uint16_t i = 0; i < count; i++)
 		bytes += frames[i]->pkt_len;
 	errno = 0;
-	sent = port->gso != NULL ? gso_send(&port->gso[queue], frames, count)
-				 : rte_eth_tx_burst(port->device.id, queue, frames, count);
+	if (port->gso != NULL)
+		sent = gso_send(&port->gso[queue], frames, count);
+	else if (port->devargs.memif.copies)
+		sent = send_to_memif(port->device.id, queue, frames, count);
+	else
+		sent = rte_eth_tx_burst(port->device.id, queue, frames, count);
 	/*
 	 * When it pushes back after taking some frames, the kernel reports only its success, so any
 	 * burst of several may have left some behind.
@@ -104,7 +171,7 @@ flush_to_device(struct port_worker *worker)
 		worker->kernel_holds_frames = af_packet_resume(port->queue_fds[worker->index]);
 	while (backlog->head != backlog->tail) {
 		struct rte_mbuf **frames = &backlog->frames[backlog->head & backlog->mask];
-		uint16_t count = MIN(run_length(backlog, backlog->head), 2 * PORT_BURST);
+		uint16_t count = MIN(run_length(backlog, backlog->head), MAX_BURST);
 		uint16_t sent;
 
 		if (port->offloaded_checksum)
@@ -128,6 +195,7 @@ flush_to_worker(struct port_worker *worker, struct port_worker *relay)
 	unsigned taken;
 
 	worker->kernel_holds_frames = false;
+	make_new_frames_whole(backlog);
 	do {
 		taken = rte_ring_enqueue_burst(
 			relay->outbox, (void **)&backlog->frames[backlog->head & backlog->mask],
@@ -159,6 +227,7 @@ port_flush(struct port_worker *worker)
 			drop_oldest(worker);
 		worker->kernel_holds_frames = false;
 	}
+	make_new_frames_whole(backlog);
 	backlog->offered = backlog->tail;
 	backlog->unflushed_cost = 0;
 }
@@ -175,6 +244,9 @@ transmit_frame(struct port_worker *worker, struct rte_mbuf *frame)
 			return;
 		}
 	}
+	/* Behind older frames it is likely to wait, and gso_send() may move it in among them. */
+	if (backlog->head != backlog->offered)
+		make_whole(frame);
 	backlog->frames[backlog->tail++ & backlog->mask] = frame;
 	backlog->unflushed_cost += MAX(frame->pkt_len, COST_PER_FRAME);
 	if (backlog->unflushed_cost >= FLUSH_COST)
@@ -186,7 +258,7 @@ transmit_relayed(struct port_worker *worker)
 {
 	struct backlog *backlog = &worker->backlog;
 	uint32_t room = backlog->mask + 1 - (backlog->tail - backlog->head);
-	struct rte_mbuf *frames[2 * PORT_BURST];
+	struct rte_mbuf *frames[MAX_BURST];
 	unsigned count = rte_ring_sc_dequeue_burst(worker->outbox, (void **)frames,
 						   MIN(room, ARRAY_SIZE(frames)), NULL);
 
@@ -222,38 +294,6 @@ transmit_arp_requests(struct port_worker *worker)
 		neighbours_send_requests(&port->neighbours, worker->now_ns, broadcast, worker);
 }
 
-/*
- * memif has copied a frame by the time it returns, so a borrowed payload can be a second segment
- * for the length of the call. Returns false if the frame must wait, and therefore be made whole.
- */
-static bool
-send_borrowed(struct port_worker *worker, struct rte_mbuf *head, const struct packet *packet)
-{
-	struct port *port = worker->port;
-	/* The driver drops one reference, and so never returns it to a pool. */
-	struct rte_mbuf tail = {.buf_addr = (void *)packet->borrowed,
-				.data_len = (uint16_t)packet->borrowed_bytes,
-				.nb_segs = 1};
-	bool sent = false;
-
-	port_flush(worker);
-	if (transmit_is_pending(worker) || worker->index >= port->device.plan.queues ||
-	    atomic_load(&port->capture) != NULL ||
-	    !atomic_load_explicit(&port->link_up, memory_order_relaxed) ||
-	    !gate_enter(&port->gate, worker->index))
-		return false;
-	rte_mbuf_refcnt_set(&tail, 2);
-	head->next = &tail;
-	head->nb_segs = 2;
-	head->data_len -= tail.data_len;
-	sent = send_burst(worker, &head, 1) == 1;
-	head->next = NULL;
-	head->nb_segs = 1;
-	head->data_len += tail.data_len;
-	gate_leave(&port->gate, worker->index);
-	return sent;
-}
-
 void
 port_send(struct port_worker *worker, struct packet *packet, const struct port_path *path,
 	  bool keep)
@@ -261,8 +301,7 @@ port_send(struct port_worker *worker, struct packet *packet, const struct port_p
 	struct port *port = worker->port;
 	struct rte_mbuf *mbuf = mbuf_of(packet);
 	uint64_t mac = neighbour_mac(path->neighbour);
-	/* Without keep, the driver would free the mbuf while it has a segment on our stack. */
-	bool lends = packet->borrowed != NULL && keep && port->devargs.memif.copies;
+	bool borrows = devargs_sends_borrowed(&port->devargs);
 
 	if (keep)
 		rte_mbuf_refcnt_update(mbuf, 1);
@@ -272,7 +311,7 @@ port_send(struct port_worker *worker, struct packet *packet, const struct port_p
 		transmit_arp_requests(worker);
 		return;
 	}
-	if (!lends)
+	if (!borrows)
 		packet_gather(packet->data, packet);
 	packet->source_port = path->source_port;
 	packet->destination_port = path->destination_port;
@@ -285,9 +324,9 @@ port_send(struct port_worker *worker, struct packet *packet, const struct port_p
 		mbuf->tx_offload = rte_mbuf_tx_offload(port->station.link_bytes, FRAME_IP_BYTES, 0,
 						       0, 0, 0, 0);
 	}
-	if (lends && send_borrowed(worker, mbuf, packet))
-		return;
-	if (lends)
-		packet_gather(packet->data, packet);
+	if (port->gso != NULL && path->joins_frames)
+		gso_allow_joining(mbuf);
+	if (borrows)
+		mbuf->data_len -= (uint16_t)packet->borrowed_bytes;
 	transmit_frame(worker, mbuf);
 }

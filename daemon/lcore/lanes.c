@@ -46,6 +46,7 @@ path_to_node(const struct running_lane *running, uint32_t node, uint32_t flow)
 		.neighbour = running->handle->neighbours[node],
 		.source_port = worker_source_port(setup->layout->id, setup->index, flow),
 		.destination_port = (uint16_t)(setup->layout->node[node].udp_port + setup->index),
+		.joins_frames = !setup->layout->node[node].single_frames,
 	};
 }
 

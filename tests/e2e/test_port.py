@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """The port on a network, with the kernel's own stack as the witness."""
 
+import json
 import re
 import socket
 import struct
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from harness.cases import Case, check_cases
 from harness.clusters import counter, eventually
 from harness.nics import (
     allreduce,
@@ -23,7 +25,7 @@ from sml_local import ClusterError
 
 SOL_PACKET, PACKET_AUXDATA, ETH_P_ALL = 263, 8, 3
 FIRST_LANE_PORT = 7740
-GSO = "net_af_packet0,iface=eth0,gso=1"
+DRIVER_RINGS = {"port.device": "net_af_packet0,iface=eth0,gso=0"}
 
 
 def word_sum(data):
@@ -118,8 +120,9 @@ def test_the_link_is_followed_down_and_up(make_cluster):
     allreduce(cluster)
 
 
-def test_a_shaped_link_is_not_overrun(make_cluster):
-    cluster = make_cluster(rate="200mbit")
+@pytest.mark.parametrize("settings", [{}, DRIVER_RINGS], ids=["gso", "rings"])
+def test_a_shaped_link_is_not_overrun(make_cluster, settings):
+    cluster = make_cluster(rate="200mbit", settings=settings)
     allreduce(cluster)
     assert counter(cluster.hosts[0], "tx_dropped") < 50  # before ARP was answered
 
@@ -190,7 +193,7 @@ def sniff_large_frame(rank, mtu):
 
 @pytest.mark.parametrize("mtu", [1500, 9000])
 def test_gso_joins_datagrams_and_cuts_them_up_again(make_cluster, mtu):
-    cluster = make_cluster(hosts=3, lcores=[1, 2, 3], mtu=mtu, settings={"port.device": GSO})
+    cluster = make_cluster(hosts=3, lcores=[1, 2, 3], mtu=mtu)
     sniffer = RankJob(cluster, sniff_large_frame, mtu, placement=[1])
     sniffer.wait_for("listening")
     # Sizes whose datagrams differ in length, which the receiver must follow.
@@ -203,8 +206,25 @@ def test_gso_joins_datagrams_and_cuts_them_up_again(make_cluster, mtu):
 
 
 def test_gso_is_ordinary_datagrams_once_the_kernel_has_cut_it_up(make_cluster):
-    """As on a real wire, where the peer may be any kind of port."""
-    cluster = make_cluster(link="veth", host_settings={0: {"port.device": GSO}})
+    """As on a real wire."""
+    cluster = make_cluster(link="veth")
     shell(cluster.hosts[0], "ip link set eth0 gso_max_segs 1")
     allreduce(cluster)
     assert [counter(host, "rx_malformed") for host in cluster.hosts] == [0, 0]
+
+
+def test_a_host_on_the_drivers_rings_is_sent_single_frames(make_cluster):
+    cluster = make_cluster(hosts=3, lcores=[1, 2, 1], host_settings={1: DRIVER_RINGS})
+    check_cases(cluster, [Case(count=1_000_003, in_place=in_place) for in_place in (False, True)])
+    assert [counter(host, "rx_malformed") for host in cluster.hosts] == [0, 0, 0]
+
+
+def test_frames_that_the_kernel_pushes_back_keep_their_bytes(make_cluster):
+    """They leave a rank's buffer for the port's own memory while they wait."""
+    cluster = make_cluster(link="veth", loss=1)
+    for host in cluster.hosts:
+        shell(host, "tc qdisc add dev eth0 root tbf rate 400mbit burst 96k limit 128k")
+    cases = [Case(count=2_000_003, in_place=True, memory=memory) for memory in ("heap", "malloc")]
+    check_cases(cluster, cases, in_flight=2)
+    for host in cluster.hosts:
+        assert json.loads(shell(host, "tc -json -stats qdisc show dev eth0"))[0]["drops"] > 0

@@ -33,7 +33,7 @@ send_on_lane(struct port_worker *worker, uint8_t kind, uint32_t lane, uint32_t b
 {
 	struct packet *packet = port_packet_alloc(worker);
 	struct port_path path = {peer, (uint16_t)(50000 + lane),
-				 (uint16_t)(settings->port.udp_port + lane)};
+				 (uint16_t)(settings->port.udp_port + lane), true};
 
 	if (packet == NULL)
 		return;

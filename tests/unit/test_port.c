@@ -31,8 +31,8 @@ send_number(uint32_t worker, uint16_t udp_port, uint32_t number)
 	CU_ASSERT_FATAL(packet != NULL && ((uintptr_t)packet->data - 42) % 32 == 0);
 	memcpy(packet->data, &number, sizeof(number));
 	packet->bytes = 100;
-	port_send(port_get_worker(port, worker), packet, &(struct port_path){self, 1, udp_port},
-		  false);
+	port_send(port_get_worker(port, worker), packet,
+		  &(struct port_path){self, 1, udp_port, false}, false);
 }
 
 /* Polls until nothing moves. Each worker must get its own lanes' numbers, in order. */

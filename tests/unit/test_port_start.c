@@ -47,7 +47,8 @@ static void
 af_packet_rings_suit_every_mtu(void)
 {
 	for (uint32_t mtu = 576; mtu <= 9600; mtu++) {
-		CU_ASSERT_EQUAL_FATAL(parse("net_af_packet0,iface=eth0", mtu), 0);
+		CU_ASSERT_EQUAL_FATAL(parse("net_af_packet0,iface=eth0,gso=0", mtu), 0);
+		CU_ASSERT(2 * argument("framecnt=") * argument("framesz=") <= 8 << 20);
 		/* The kernel puts the IP header 80 bytes into a slot. */
 		CU_ASSERT(argument("framesz=") >= mtu + 80);
 		CU_ASSERT(devargs.frame_bytes >= argument("framesz="));
