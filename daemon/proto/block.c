@@ -146,6 +146,10 @@ lend(struct lane *lane, const struct block *block)
 		loan = loans_add(&lane->loans, block->record.op, block->record.column);
 	}
 	if (loan != NULL) {
+		/* The driver's or the kernel's copy, which comes later, has few loads in flight. */
+		for (uint32_t at = 0; at < block->record.bytes; at += IPC_CACHE_LINE) {
+			__builtin_prefetch(lane->inputs[0] + at);
+		}
 		link_lend(&lane->links[block->route->owner], STREAM_UP, &block->record,
 			  lane->inputs[0], loan);
 	}

@@ -59,13 +59,19 @@ longest_row(struct lane *lane, const struct op *op)
 }
 
 static bool
+writes_over_input(const struct posting *posting)
+{
+	const struct ipc_descriptor *descriptor = &posting->descriptor;
+
+	return descriptor->in.offset == descriptor->out.offset &&
+	       descriptor->in.window == descriptor->out.window;
+}
+
+static bool
 is_in_place(const struct lane *lane, const struct op *op)
 {
 	for (uint32_t i = 0; i < lane->member_count; i++) {
-		const struct ipc_descriptor *descriptor = &op->postings[i].descriptor;
-
-		if (descriptor->in.offset != descriptor->out.offset ||
-		    descriptor->in.window != descriptor->out.window) {
+		if (!writes_over_input(&op->postings[i])) {
 			return false;
 		}
 	}
@@ -76,11 +82,11 @@ is_in_place(const struct lane *lane, const struct op *op)
 static bool
 should_bypass_cache(const struct lane *lane, const struct op *op, uint64_t row_bytes)
 {
-	const struct ipc_descriptor *first = &op->postings[0].descriptor;
+	const struct posting *first = &op->postings[0];
 	uint64_t rows = call_out_rows(&op->call, (uint32_t)op->call.root, lane->layout->size);
 
-	return rows * row_bytes >= CACHE_BYPASS_BYTES && first->out.window == 0 &&
-	       first->in.offset != first->out.offset;
+	return rows * row_bytes >= CACHE_BYPASS_BYTES && first->descriptor.out.window == 0 &&
+	       !writes_over_input(first);
 }
 
 /* Copies the next collective from every local rank, and checks that they agree. */
@@ -244,7 +250,7 @@ run_role(struct lane *lane, enum role role)
 {
 	uint32_t spent = 0;
 
-	while (spent < POLL_BLOCKS * STEP_COST && lane->cursors[role].op != lane->admitted &&
+	while (spent < lane->poll_blocks * STEP_COST && lane->cursors[role].op != lane->admitted &&
 	       !lane->halted) {
 		uint32_t cost = advance(lane, role);
 

@@ -9,6 +9,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* Bounds the delay to other groups. It is two of the largest frames that a kernel takes at once. */
+#define POLL_BYTES (124 * KIB)
+#define MAX_POLL_BLOCKS 32
 #define WATCH_PERIOD_NS (50 * NS_PER_MS)
 /* A failure ends the whole group, so slower ranks first get time for what can still finish. */
 #define DEPARTURE_GRACE_NS (200 * NS_PER_MS)
@@ -55,6 +58,7 @@ lane_create(const struct lane_setup *setup, const struct lane_io *io, uint64_t n
 	lane->setup = *setup;
 	lane->layout = layout;
 	lane->set = (struct link_set){&lane->setup, *io, .now_ns = now_ns, .deadline_ns = now_ns};
+	lane->poll_blocks = MIN(POLL_BYTES / layout->block_bytes, MAX_POLL_BLOCKS);
 	lane->member_count = group_local_ranks(layout);
 	lane->departure_ns = lane->watch_ns = NEVER;
 	whole = allocate_parts(lane) && switchml_lane_create(lane);
@@ -123,7 +127,7 @@ aggregate(struct lane *lane)
 {
 	uint32_t blocks = 0;
 
-	while (blocks < POLL_BLOCKS && block_aggregate(lane)) {
+	while (blocks < lane->poll_blocks && block_aggregate(lane)) {
 		blocks++;
 	}
 	return blocks > 0;

@@ -9,8 +9,7 @@
 #include "proto/switchml_lane.h"
 #include "reduce/reduce.h"
 
-#define LANE_OPS 64   /* collectives that a lane works on at once */
-#define POLL_BLOCKS 8 /* for each role in one poll, which bounds the delay to other groups */
+#define LANE_OPS 64 /* collectives that a lane works on at once */
 
 /* A collective that every local rank has posted. */
 struct op {
@@ -42,6 +41,7 @@ struct lane {
 	struct link_set set;
 	struct link *links; /* by node */
 	uint32_t proved_links;
+	uint32_t poll_blocks; /* for each role in one poll */
 
 	struct member *members;
 	uint32_t member_count;

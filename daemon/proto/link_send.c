@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-#define PACKETS_PER_FLOWLET 32 /* sent from one source port, so that reordering stays rare */
+#define PACKETS_PER_FLOWLET 128 /* sent from one source port, so that reordering stays rare */
 #define EMPTY_POOL_RETRY_NS NS_PER_MS
 
 static struct sent_packet *

@@ -172,7 +172,7 @@ sends_poll(struct lane *lane)
 	struct transfer *send = TAILQ_FIRST(&lane->transfers->sends);
 	uint32_t steps = 0;
 
-	while (send != NULL && steps < 2 * POLL_BLOCKS && !lane->halted) {
+	while (send != NULL && steps < lane->poll_blocks && !lane->halted) {
 		struct transfer *next = TAILQ_NEXT(send, entry);
 
 		if (step_send(lane, send)) {

@@ -26,18 +26,18 @@ struct span {
 	size_t lanes;
 };
 
-/* NaN is rare, so one test covers a whole step. */
+/* NaN is rare, so one test of their sum covers a whole step. Inf less Inf is a false alarm. */
 INLINE void
 make_canonical(enum dtype dtype, bits *values, size_t vectors)
 {
 	bits canonical = dtype == DTYPE_F64 ? (bits)SPLAT(u64s, F64_NAN) : SPLAT(u32s, F32_NAN);
-	bits found = {0};
+	bits sum = values[0];
 
 	UNROLLED
-	for (size_t v = 0; v < vectors; v++) {
-		found |= is_nan(dtype, values[v]);
+	for (size_t v = 1; v < vectors; v++) {
+		sum = apply(dtype, REDUCTION_SUM, sum, values[v]);
 	}
-	if (__builtin_expect(any_set(found), false)) {
+	if (__builtin_expect(any_set(is_nan(dtype, sum)), false)) {
 		UNROLLED
 		for (size_t v = 0; v < vectors; v++) {
 			values[v] = SELECT(is_nan(dtype, values[v]), canonical, values[v]);
