@@ -8,12 +8,17 @@ $(BUILD)/bench/mpi: PART_LIBS += $(call pkg_libs,ompi-c)
 $(BUILD)/bench/mpi: $(call objects,bench/programs/mpi.c)
 	$(link)
 
+$(call objects,bench/programs/memif.c): PART_CFLAGS += $(DPDK_CFLAGS)
+$(BUILD)/bench/memif: PART_LIBS += $(call pkg_libs,libdpdk)
+$(BUILD)/bench/memif: $(call objects,bench/programs/memif.c)
+	$(link)
+
 $(BUILD)/bench/cores: $(call objects,bench/programs/cores.c)
 	$(link)
 
 .PHONY: bench
 bench: ## Measure sml beside Gloo and Open MPI; BENCH_ARGS=--help shows how to pick rows
 	@scripts/install-packages $(sort $(BUILD_PACKAGES) $(BENCH_PACKAGES))
-	@$(MAKE) $(SUBMAKE_FLAGS) all $(BUILD)/bench/mpi $(BUILD)/bench/cores torch-env-newest
+	@$(MAKE) $(SUBMAKE_FLAGS) all $(addprefix $(BUILD)/bench/,mpi memif cores) torch-env-newest
 	@PYTHONPATH=bench:tools/sml-local $(SYSTEM_PYTHON) -m suite --build $(BUILD) \
 		--torch-python $(TORCH_ENVS)/torch-newest/bin/python $(BENCH_ARGS)

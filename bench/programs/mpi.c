@@ -3,9 +3,9 @@
  * mpi BYTES:WARMUP:ITERATIONS...: times Open MPI's in-place f32 sum as sml-perf times sml's, and
  * prints each iteration's mean time over the ranks.
  */
+#include "timing.h"
+
 #include <mpi.h>
-#include <stdio.h>
-#include <stdlib.h>
 
 #define ALONE_BYTES (1 << 20) /* from this size on, ranks meet around each call */
 
@@ -39,30 +39,28 @@ time_one_call(float *data, int count, int rank)
 }
 
 static void
-measure(long bytes, int warmup, int iterations, int rank, int size)
+measure(const struct work *work, int rank, int size)
 {
-	int count = (int)(bytes / sizeof(float));
+	int count = (int)(work->bytes / sizeof(float)), iterations = work->iterations;
 	int expected = size * (size + 1) / 2;
 	float *data = calloc(count, sizeof(*data));
 	double *seconds = calloc(iterations, sizeof(*seconds));
+	char version[32];
 
 	if (data == NULL || seconds == NULL)
 		fail("out of memory");
-	for (int i = 0; i < warmup; i++)
+	for (int i = 0; i < work->warmup; i++)
 		time_one_call(data, count, rank);
 	for (int i = 0; i < iterations; i++)
-		seconds[i] = time_one_call(data, count, rank);
+		seconds[i] = time_one_call(data, count, rank) / size;
 	for (int i = 0; i < count; i++)
 		if (data[i] != (float)expected)
 			fail("Open MPI's sum is wrong");
 	MPI_Allreduce(MPI_IN_PLACE, seconds, iterations, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
-	if (rank == 0) {
-		printf("{\"bytes\": %ld, \"version\": \"Open MPI %d.%d.%d\", \"times_us\": [",
-		       bytes, OMPI_MAJOR_VERSION, OMPI_MINOR_VERSION, OMPI_RELEASE_VERSION);
-		for (int i = 0; i < iterations; i++)
-			printf("%s%.3f", i > 0 ? ", " : "", seconds[i] / size * 1e6);
-		printf("]}\n");
-	}
+	snprintf(version, sizeof(version), "Open MPI %d.%d.%d", OMPI_MAJOR_VERSION,
+		 OMPI_MINOR_VERSION, OMPI_RELEASE_VERSION);
+	if (rank == 0)
+		work_print(work, version, seconds);
 	free(seconds);
 	free(data);
 }
@@ -77,14 +75,11 @@ main(int argc, char **argv)
 	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
 	MPI_Comm_size(MPI_COMM_WORLD, &size);
 	for (int i = 1; i < argc; i++) {
-		char *next = argv[i];
-		long fields[3];
+		struct work work;
 
-		for (int field = 0; field < 3; field++)
-			fields[field] = strtol(next + (*next == ':'), &next, 10);
-		if (fields[0] < (long)sizeof(float) || fields[2] < 1)
+		if (!work_parse(argv[i], &work))
 			fail("usage: mpi BYTES:WARMUP:ITERATIONS...");
-		measure(fields[0], (int)fields[1], (int)fields[2], rank, size);
+		measure(&work, rank, size);
 	}
 	return MPI_Finalize();
 }

@@ -11,18 +11,18 @@ MIB = 1 << 20
 
 @dataclass(frozen=True, eq=False)
 class Contender:
-    """A program on a cluster. Each does an in-place sum of f32."""
+    """A program on a cluster. Each but the bare driver does an in-place sum of f32."""
 
     label: str
     spec: Spec
-    program: str = "sml"  # or "gloo", "mpi", or "idle" for an sml group with nothing to do
+    program: str = "sml"  # or "gloo", "mpi", the bare "memif" driver, or an "idle" sml group
     arguments: tuple[str, ...] = ()  # of sml-perf
     beside: str | None = None  # a "bulk" transfer, a group with a "late" rank, or stats "polling"
 
 
 MEMIF = Spec(pin=True)
 VETH = replace(MEMIF, link="veth")
-VETH_GSO = replace(VETH, settings={"port.device": "net_af_packet0,iface=eth0,gso=1"})
+VETH_RINGS = replace(VETH, settings={"port.device": "net_af_packet0,iface=eth0,gso=0"})
 ONE_HOST = Spec(hosts=1, ranks=2, lcores=2, pin=True)
 EIGHT = Spec(hosts=8, rate="500mbit")
 AGGREGATED = replace(EIGHT, aggregators=1)
@@ -32,6 +32,7 @@ BF16 = ("--wire", "bf16")
 CONTENDERS = [
     GLOO := Contender("Gloo, TCP on loopback", MEMIF, "gloo"),
     MPI := Contender("Open MPI, TCP on loopback", MEMIF, "mpi"),
+    DRIVER := Contender("memif driver alone", MEMIF, "memif"),
     SML := Contender("sml, memif", MEMIF),
     SML_POLLED := Contender("sml, memif, stats polled", MEMIF, beside="polling"),
     SML_LATE := Contender("sml, memif, beside a late rank", MEMIF, beside="late"),
@@ -43,8 +44,7 @@ CONTENDERS = [
     GLOO_VETH := Contender("Gloo, TCP on veth", VETH, "gloo"),
     SML_VETH := Contender("sml, veth", VETH),
     SML_VETH_BF16 := Contender("sml, veth, bf16 wire", VETH, arguments=BF16),
-    SML_GSO := Contender("sml, veth, gso=1", VETH_GSO),
-    SML_GSO_BF16 := Contender("sml, veth, gso=1, bf16 wire", VETH_GSO, arguments=BF16),
+    SML_RINGS := Contender("sml, veth, gso=0", VETH_RINGS),
     SML_VETH_1500 := Contender("sml, veth, MTU 1500", replace(VETH, mtu=1500)),
     GLOO_VETH_1500 := Contender("Gloo, TCP on veth, MTU 1500", replace(VETH, mtu=1500), "gloo"),
     MPI_LOCAL := Contender("Open MPI, shared memory", ONE_HOST, "mpi"),
@@ -94,6 +94,9 @@ ROWS = [
     versus("memif-64M-gloo-veth", SML, GLOO_VETH, LARGE, 4.5),
     Row("memif-64M-near", (SML, LARGE), (GLOO_VETH, LARGE), at_least=4.5, cores="near"),
     Row("memif-64M-far", (SML, LARGE), (GLOO_VETH, LARGE), at_least=4.5, cores="far"),
+    Row("memif-64M-driver", (SML, LARGE), (DRIVER, LARGE), cores="same"),
+    Row("driver-near", (DRIVER, LARGE), (GLOO_VETH, LARGE), cores="near"),
+    Row("driver-far", (DRIVER, LARGE), (GLOO_VETH, LARGE), cores="far"),
     versus("memif-64M-mpi", SML, MPI, LARGE, 3),
     versus("memif-64M-malloc", SML_MALLOC, GLOO, LARGE, None),
     versus("memif-1M-gloo", SML, GLOO, MIB, 4),
@@ -102,8 +105,7 @@ ROWS = [
     versus("memif-4B-mpi", SML, MPI, 4, None),
     versus("veth-64M", SML_VETH, GLOO_VETH, LARGE, 1.1),
     versus("veth-64M-bf16", SML_VETH_BF16, GLOO_VETH, LARGE, 1.8),
-    versus("veth-64M-gso", SML_GSO, GLOO_VETH, LARGE, 1.1),
-    versus("veth-64M-gso-bf16", SML_GSO_BF16, GLOO_VETH, LARGE, 1.8),
+    versus("veth-64M-gso0", SML_RINGS, GLOO_VETH, LARGE, None),
     versus("veth-64M-mtu1500", SML_VETH_1500, GLOO_VETH_1500, LARGE, None),
     versus("local-64M", SML_LOCAL, MPI_LOCAL, LARGE, 3),
     versus("local-64M-1-lcore", SML_LOCAL_SINGLE, MPI_LOCAL, LARGE, None),
@@ -129,5 +131,5 @@ ROWS = [
 
 # The chart of bandwidth and latency by size, selected as "sweep".
 SWEEP_SIZES = [4, 4 * KIB, 64 * KIB, MIB, 8 * MIB, LARGE]
-SWEEP_CONTENDERS = [SML, SML_MALLOC, SML_VETH, SML_GSO, MPI, GLOO, GLOO_VETH]
+SWEEP_CONTENDERS = [SML, SML_MALLOC, SML_VETH, SML_RINGS, MPI, GLOO, GLOO_VETH]
 EIGHT_CONTENDERS = [GLOO_EIGHT, SML_EIGHT, SML_AGGREGATED, SML_AGGREGATED_BF16, SML_SPARSE]

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -113,7 +113,7 @@ class Runner:
     versions: set[str] = field(default_factory=set)  # of the peers that have run
 
     def run(self, contender: Contender, sizes: Sequence[int]) -> dict[int, Sample]:
-        is_peer = contender.program in ("gloo", "mpi")  # a peer has the machine to itself
+        is_peer = contender.program not in ("sml", "idle")  # a peer has the machine to itself
         with Cluster(contender.spec, self.build / "bin", start=not is_peer) as cluster:
             if is_peer:
                 return self._run_peer(cluster, contender, sizes)
@@ -122,8 +122,14 @@ class Runner:
             with _beside(cluster, contender.beside):
                 return {size: self._run_sml(cluster, contender, size) for size in sizes}
 
-    def _core_trip_ns(self) -> float:
-        return float(subprocess.check_output([self.build / "bench" / "cores"]))
+    def _watching_cores(self, launch: Callable[[], Job]) -> tuple[list[dict[str, Any]], Sample]:
+        """A job's records, and how far apart the CPUs were before and after it."""
+        probe = [self.build / "bench" / "cores"]
+        trips_ns = [float(subprocess.check_output(probe))]
+        records = _records(launch())
+        time.sleep(SETTLE_SECONDS)
+        trips_ns.append(float(subprocess.check_output(probe)))
+        return records, {"least_core_trip_ns": min(trips_ns), "most_core_trip_ns": max(trips_ns)}
 
     def _repetitions(self, contender: Contender, size: int) -> tuple[int, int]:
         """Warm-up and timed iterations: up to about a second's worth."""
@@ -133,9 +139,7 @@ class Runner:
             return 1, 3
         if size <= 4 * KIB:
             return 200, 2000
-        volume = (
-            1280 if contender.program == "sml" and not contender.spec.uses_veth else 512
-        ) * MIB
+        volume = (1280 if contender.program in ("sml", "memif") else 512) * MIB
         timed = max(3, min(500, volume // size))
         return max(1, timed // 5), timed
 
@@ -143,22 +147,29 @@ class Runner:
         self, cluster: Cluster, contender: Contender, sizes: Sequence[int]
     ) -> dict[int, Sample]:
         work = [":".join(map(str, (size, *self._repetitions(contender, size)))) for size in sizes]
-        if contender.program == "gloo":
-            job = cluster.launch([self.torch_python, PROGRAMS / "gloo.py", *work])
-        else:
-            job = launch_with_mpirun(cluster, [self.build / "bench" / "mpi", *work])
-        records = _records(job)
+        program = self.build / "bench" / contender.program
+
+        def launch() -> Job:
+            if contender.program == "gloo":
+                return cluster.launch([self.torch_python, PROGRAMS / "gloo.py", *work])
+            if contender.program == "mpi":
+                return launch_with_mpirun(cluster, [program, *work])
+            folder = str(cluster.directory)  # DPDK keeps its files there too
+            variables = {"MEMIF_SOCKET": f"{folder}/memif.sock", "RUNTIME_DIRECTORY": folder}
+            return cluster.launch([program, *work], env=variables)
+
+        records, cores = self._watching_cores(launch)
         self.versions.add(records[0]["version"])
-        return {r["bytes"]: _speed(r["bytes"], statistics.median(r["times_us"])) for r in records}
+        return {
+            record["bytes"]: _speed(record["bytes"], statistics.median(record["times_us"])) | cores
+            for record in records
+        }
 
     def _run_sml(self, cluster: Cluster, contender: Contender, size: int) -> Sample:
         warmup, timed = self._repetitions(contender, size)
         before = _daemon_totals(cluster)
         command = _perf(size, f"-w{warmup}", f"-n{timed}", *contender.arguments)
-        trips_ns = [self._core_trip_ns()]
-        [record] = _records(cluster.launch(command))
-        time.sleep(SETTLE_SECONDS)
-        trips_ns.append(self._core_trip_ns())
+        [record], cores = self._watching_cores(lambda: cluster.launch(command))
         used = [
             {name: total - old[name] for name, total in new.items()}
             for old, new in zip(before, _daemon_totals(cluster), strict=True)
@@ -166,8 +177,7 @@ class Runner:
         sample = {
             **_speed(size, record["time_us"]),
             "p99_us": record["p99_us"],
-            "least_core_trip_ns": min(trips_ns),
-            "most_core_trip_ns": max(trips_ns),
+            **cores,
             "daemon_mib": max(map(resident_mib, _daemon_pids(cluster))),
             "sent_per_byte": max(host["tx_bytes"] for host in used) / (warmup + timed) / size,
         }
