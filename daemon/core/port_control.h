@@ -25,7 +25,7 @@ struct port_info {
 	bool link_up;
 	bool sleeps_on_interrupts;
 	bool sends_borrowed;   /* a packet that borrows its payload saves a copy */
-	bool single_frames;    /* it may be handed a joined frame uncut, and cannot read one */
+	bool single_frames;    /* it needs each datagram alone, with a finished checksum */
 	bool address_conflict; /* another station has lately claimed our address */
 	uint8_t conflict_mac[MAC_BYTES];
 	uint32_t buffer_bytes;

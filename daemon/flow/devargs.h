@@ -54,10 +54,3 @@ devargs_copies_frames(const struct devargs *devargs)
 {
 	return devargs_is_virtual(devargs) && devargs->kind != DEVICE_OTHER_VIRTUAL;
 }
-
-/* These have read a frame when they return, from any memory, and want no checksum computed. */
-static inline bool
-devargs_sends_borrowed(const struct devargs *devargs)
-{
-	return devargs->memif.copies || devargs->gso;
-}

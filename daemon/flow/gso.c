@@ -151,7 +151,7 @@ gather_run(const struct gso_queue *queue, struct rte_mbuf **frames, uint32_t cou
 	uint32_t most;
 
 	/* Small ones would upset the receiver's stride, and gain little. */
-	if (queue->kernel_refuses || size <= queue->max_payload / 4 || frames[0]->tso_segsz == 0)
+	if (queue->kernel_refuses || size <= queue->max_payload / 4)
 		return 1;
 	most = MIN(GSO_MAX_SEGMENTS, MAX_RUN_BYTES / size);
 	for (uint32_t i = 1; i < count && length < most; i++) {
@@ -159,7 +159,7 @@ gather_run(const struct gso_queue *queue, struct rte_mbuf **frames, uint32_t cou
 
 		if (!frame_is_same_flow(data_of(frames[0]), data_of(next)))
 			continue;
-		if (next->pkt_len > frames[0]->pkt_len)
+		if (next->pkt_len > frames[0]->pkt_len || !gso_may_join(next))
 			break;
 		memmove(&frames[length + 1], &frames[length],
 			(i - length) * sizeof(struct rte_mbuf *));
@@ -175,8 +175,8 @@ static uint32_t
 describe_run(const struct gso_queue *queue, struct rte_mbuf **frames, uint32_t count,
 	     struct run_header *header, struct iovec *vectors)
 {
-	bool is_datagram = frame_is_plain_udp(data_of(frames[0]));
-	uint32_t length = is_datagram ? gather_run(queue, frames, count) : 1;
+	bool may_join = gso_may_join(frames[0]);
+	uint32_t length = may_join ? gather_run(queue, frames, count) : 1;
 	uint32_t bytes = 0;
 
 	header->about = (struct virtio_net_hdr){0};
@@ -192,7 +192,7 @@ describe_run(const struct gso_queue *queue, struct rte_mbuf **frames, uint32_t c
 			borrowed_bytes};
 		bytes += frames[i]->pkt_len - HEADER_BYTES;
 	}
-	if (!is_datagram)
+	if (!may_join)
 		return 1;
 	frame_resize_udp(header->frame, bytes);
 	header->about = (struct virtio_net_hdr){

@@ -39,14 +39,22 @@ struct gso_queue *gso_open(int *sockets, const struct device *device, const stru
 			   struct error *error);
 void gso_close(struct gso_queue *queues, uint32_t count);
 
-/* Other frames go singly. The field is zero in a new mbuf, and no driver sees it. */
+/*
+ * For a datagram, which may then borrow its last bytes, and leaves its checksum to the kernel.
+ * Other frames go as they are. The field is zero in a new mbuf, and no driver sees it.
+ */
 static inline void
 gso_allow_joining(struct rte_mbuf *frame)
 {
 	frame->tso_segsz = 1;
 }
 
-/* As rte_eth_tx_burst() and rte_eth_rx_burst(). UDP checksums are left to the kernel, and a frame
- * may borrow its last bytes. */
+static inline bool
+gso_may_join(const struct rte_mbuf *frame)
+{
+	return frame->tso_segsz != 0;
+}
+
+/* As rte_eth_tx_burst() and rte_eth_rx_burst(). */
 uint16_t gso_send(struct gso_queue *queue, struct rte_mbuf **frames, uint16_t count);
 uint16_t gso_receive(struct gso_queue *queue, struct rte_mbuf **frames, uint16_t room);

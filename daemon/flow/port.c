@@ -178,8 +178,8 @@ tune_data_path(struct port *port)
 	const struct device *device = &port->device;
 
 	port->offloaded_checksum = device->offloads_checksum;
-	port->software_checksum = !device->offloads_checksum && port->gso == NULL &&
-				  !(device->quirks & QUIRK_INCORRUPTIBLE);
+	port->software_checksum =
+		!device->offloads_checksum && !(device->quirks & QUIRK_INCORRUPTIBLE);
 	port->neighbours.kernel_answers = kernel_shares_address(&port->kernel);
 	port->kernel_resolves =
 		port->neighbours.kernel_answers && port->steering.rung == STEERING_ISOLATED;

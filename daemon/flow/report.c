@@ -26,7 +26,7 @@ port_get_info(struct port *port, struct port_info *info)
 		.speed_mbps = settings->port.speed_mbps != 0 ? settings->port.speed_mbps
 							     : port->speed_mbps,
 		.link_up = port->reported_link_up,
-		.sends_borrowed = devargs_sends_borrowed(&port->devargs),
+		.sends_borrowed = port->devargs.memif.copies || port->gso != NULL,
 		.single_frames = devargs_is_virtual(&port->devargs) && port->gso == NULL,
 		.sleeps_on_interrupts = port->wakes_on_arrival,
 		.address_conflict = rival != 0,

@@ -301,7 +301,8 @@ port_send(struct port_worker *worker, struct packet *packet, const struct port_p
 	struct port *port = worker->port;
 	struct rte_mbuf *mbuf = mbuf_of(packet);
 	uint64_t mac = neighbour_mac(path->neighbour);
-	bool borrows = devargs_sends_borrowed(&port->devargs);
+	bool joins = port->gso != NULL && path->joins_frames;
+	bool borrows = joins || port->devargs.memif.copies;
 
 	if (keep)
 		rte_mbuf_refcnt_update(mbuf, 1);
@@ -317,14 +318,14 @@ port_send(struct port_worker *worker, struct packet *packet, const struct port_p
 	packet->destination_port = path->destination_port;
 	set_frame_bounds(mbuf,
 			 frame_wrap_datagram(&port->station, packet, mac, path->neighbour->ip,
-					     port->software_checksum),
+					     port->software_checksum && !joins),
 			 packet);
 	if (port->offloaded_checksum) {
 		mbuf->ol_flags = RTE_MBUF_F_TX_IPV4 | RTE_MBUF_F_TX_UDP_CKSUM;
 		mbuf->tx_offload = rte_mbuf_tx_offload(port->station.link_bytes, FRAME_IP_BYTES, 0,
 						       0, 0, 0, 0);
 	}
-	if (port->gso != NULL && path->joins_frames)
+	if (joins)
 		gso_allow_joining(mbuf);
 	if (borrows)
 		mbuf->data_len -= (uint16_t)packet->borrowed_bytes;

@@ -46,7 +46,6 @@ path_to_node(const struct running_lane *running, uint32_t node, uint32_t flow)
 		.neighbour = running->handle->neighbours[node],
 		.source_port = worker_source_port(setup->layout->id, setup->index, flow),
 		.destination_port = (uint16_t)(setup->layout->node[node].udp_port + setup->index),
-		.joins_frames = !setup->layout->node[node].single_frames,
 	};
 }
 
@@ -70,6 +69,9 @@ send_packet(void *context, uint32_t node, uint32_t flow, struct packet *packet, 
 	struct port_path path =
 		node == NODE_SWITCH ? path_to_switch(running) : path_to_node(running, node, flow);
 
+	/* Only data, which is what is kept: a probe must pass or fail by its own size. */
+	path.joins_frames = keep && node != NODE_SWITCH &&
+			    !running->handle->setup.layout->node[node].single_frames;
 	port_send(running->worker->port, packet, &path, keep);
 }
 
