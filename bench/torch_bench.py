@@ -27,7 +27,7 @@ from torch.nn.parallel import DistributedDataParallel
 import smlclient.pytorch
 
 MIB = 1 << 20
-ROUNDS = 5
+ROUNDS = 15
 
 Step = Callable[[], object]
 

@@ -38,6 +38,17 @@ allowed_cpu(int index)
 	return cpu;
 }
 
+static bool
+link_comes_up(void)
+{
+	struct rte_eth_link link = {0};
+
+	for (int ms = 0; ms < 200 && rte_eth_link_get_nowait(0, &link) == 0 && !link.link_status;
+	     ms++)
+		usleep(1000);
+	return link.link_status;
+}
+
 static void
 open_port(int rank, const char *socket)
 {
@@ -52,7 +63,6 @@ open_port(int rank, const char *socket)
 			     "64",
 			     lcores,
 			     device};
-	struct rte_eth_link link = {0};
 	struct rte_mempool *pool;
 
 	snprintf(lcores, sizeof(lcores), "--lcores=0@%d", allowed_cpu(rank));
@@ -66,10 +76,12 @@ open_port(int rank, const char *socket)
 			rte_eth_rx_queue_setup(0, 0, 64, SOCKET_ID_ANY, NULL, pool) == 0 &&
 			rte_eth_tx_queue_setup(0, 0, 64, SOCKET_ID_ANY, NULL) == 0,
 		"set up the port");
-	while (rte_eth_dev_start(0) != 0) /* a client fails until the server listens */
-		usleep(10000);
-	while (rte_eth_link_get_nowait(0, &link) != 0 || !link.link_status)
-		usleep(1000);
+	/* A client fails until the server has started, and never tries again by itself. */
+	while (rte_eth_dev_start(0) != 0 || !link_comes_up())
+		if (rank != 0) {
+			rte_eth_dev_stop(0);
+			usleep(10000);
+		}
 }
 
 static long
