@@ -4,15 +4,11 @@
 Tensors are ordinary ones, as in a script that knows nothing of sml, except that "shared" ones lie
 where DDP's buckets do. A size is that of the call's larger buffer. Each figure is a median, of the
 time that the slowest rank took.
-
-Each rank's calling thread stays on the CPU of its own host's lcore, so that the two hosts share no
-CPU. Gloo's threads, which do its work, may use both.
 """
 
 import argparse
 import functools
 import json
-import os
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -131,14 +127,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", help="run the cases whose names hold this text")
     parser.add_argument("--json", action="store_true", help="print an object for each case")
-    parser.add_argument("--unpinned", action="store_true", help="leave the ranks to the scheduler")
     options = parser.parse_args()
     torch.set_num_threads(1)
     dist.init_process_group("gloo")
     groups = {"sml": dist.new_group(backend="sml"), "gloo": dist.group.WORLD}
-    if not options.unpinned:
-        cpus = sorted(os.sched_getaffinity(0))
-        os.sched_setaffinity(0, [cpus[dist.get_rank() % len(cpus)]])
 
     def show(line: str) -> None:
         if dist.get_rank() == 0:
