@@ -18,7 +18,9 @@ test-sanitize: ## Run `make test` under AddressSanitizer and UndefinedBehaviorSa
 	@UBSAN_OPTIONS=print_stacktrace=1 $(MAKE) --no-print-directory BUILD=$(BUILD)/sanitize \
 		SANITIZE=address,undefined test
 
-TEST_PACKAGES += openmpi-bin
+TEST_PACKAGES += openmpi-bin python3-pytest-xdist
+# Files of end-to-end tests that run at once. Much of a test's time is spent waiting.
+TEST_JOBS ?= 4
 
 $(BUILD)/tests/tamper.so: PART_LIBS = -shared -ldl
 $(BUILD)/tests/tamper.so: $(call objects,tests/e2e/tamper.c)
@@ -26,4 +28,5 @@ $(BUILD)/tests/tamper.so: $(call objects,tests/e2e/tamper.c)
 
 .PHONY: test-e2e
 test-e2e: all $(BUILD)/tests/tamper.so ## Run the tests of real daemons; PYTEST_ARGS='-k NAME' picks some
-	BUILD=$(BUILD) $(SYSTEM_PYTHON) -m pytest tests/e2e $(PYTEST_ARGS)
+	BUILD=$(BUILD) $(SYSTEM_PYTHON) -m pytest tests/e2e \
+		$(if $(filter-out 1,$(TEST_JOBS)),--numprocesses $(TEST_JOBS) --dist loadfile) $(PYTEST_ARGS)
