@@ -46,6 +46,7 @@ LAYERS = {
     "tools/smlctl/*": [PUBLIC_HEADER, *TIME_HEADERS, "ipc/messages.h", "ipc/socket.h"],
     "tools/sml-perf/*": [PUBLIC_HEADER],
     "examples/*": [PUBLIC_HEADER],
+    "bench/programs/memif.c": [*TIME_HEADERS, "bench/*", DPDK],
     "bench/*": [PUBLIC_HEADER, *TIME_HEADERS],
     "tests/*": ["*"],
 }
