@@ -117,8 +117,7 @@ complete_memif(struct builder *builder)
 	if (slot_bytes < MEMIF_SLOT_BYTES)
 		return error_set(builder->error, -EINVAL,
 				 "bsize=%u in port.device is too small for frames that the other "
-				 "end may send; "
-				 "write %u or more, or leave bsize out",
+				 "end may send; write %u or more, or leave bsize out",
 				 slot_bytes, MEMIF_SLOT_BYTES);
 	return check_slot(builder, "bsize", slot_bytes, devargs->frame_bytes);
 }

@@ -1,7 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Which file smld reads when it is given none."""
+"""Which files smld reads: the default one, and those of earlier releases."""
 
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -34,3 +35,10 @@ def test_a_file_out_of_reach_is_an_error(tmp_path, folder_mode, cause):
     folder.chmod(0o700)
     assert result.returncode == 2
     assert f"/etc/sml/smld.conf: {cause}" in result.stderr
+
+
+def test_every_released_file_is_still_valid():
+    released = list(Path(__file__).with_name("released").glob("*.conf"))
+    assert released
+    for path in released:
+        subprocess.run([BIN / "smld", "-c", path, "--check"], check=True)
