@@ -12,8 +12,10 @@ import sys
 import tempfile
 import termios
 from pathlib import Path
+from unittest import mock
 
 import pytest
+from sml_local.process import Process, stop_all
 
 from harness import BIN, BUILD
 from harness.clusters import eventually
@@ -164,6 +166,14 @@ def test_a_signal_while_a_child_starts_leaves_nothing_behind(scratch, number):
         check=False,
     )
     assert result.returncode == (-number if number == signal.SIGKILL else 9)
+
+
+def test_no_sigcont_follows_the_request_to_end():
+    """It would cancel the stop that LeakSanitizer waits for, and hang the exiting daemon."""
+    process = mock.Mock(Process)
+    stop_all([process], timeout=0)
+    sent = [call.args[0] for call in process.signal.call_args_list]
+    assert sent == [signal.SIGCONT, signal.SIGTERM]
 
 
 def test_a_process_that_left_its_group_is_ended_too(scratch):
