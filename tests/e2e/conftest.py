@@ -8,6 +8,7 @@ import signal
 import pytest
 
 from harness.clusters import checked_cluster, running_clusters
+from harness.ranks import jobs_of_this_test
 
 DEFAULT_TIME_LIMIT_SECONDS = 300
 LOG_TAIL_CHARACTERS = 6000
@@ -29,6 +30,15 @@ def pytest_runtest_protocol(item):
     signal.setitimer(signal.ITIMER_REAL, seconds, seconds)  # again, should the clean-up hang too
     yield
     signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_call():
+    """Ends a failed test's ranks, which would fail the later tests of a shared cluster."""
+    jobs_of_this_test.clear()
+    if (yield).excinfo:
+        for job in jobs_of_this_test:
+            job.close()
 
 
 @pytest.hookimpl(hookwrapper=True)

@@ -27,6 +27,8 @@ from .binding import Client
 
 TIMEOUT_SECONDS = 200
 
+jobs_of_this_test = []
+
 
 class Rank:
     """The function's first argument."""
@@ -70,6 +72,7 @@ class RankJob:
         command = [*sanitizer_prefix(), sys.executable, "-uc", f"import {__name__} as m; m.main()"]
         self.job = cluster.launch([*command, self._directory], env=variables, **options)
         self.ranks = self.job.ranks  # sml_local.Process: pid, signal(), poll(), output
+        jobs_of_this_test.append(self.job)
 
     def wait_for(self, point, ranks=None, timeout=TIMEOUT_SECONDS):
         """Until these ranks, or all, have reached the point."""
