@@ -4,7 +4,6 @@
 import contextlib
 import errno
 import json
-import os
 import re
 import socket
 
@@ -16,8 +15,8 @@ from harness.clusters import checked_cluster, eventually
 from harness.faults import assert_serves_a_new_job, check_sum
 from harness.observing import Training, smlctl, smlctl_json
 from harness.ranks import RankJob, run_ranks
+from harness.users import as_nobody, needs_root, open_to_other_users
 
-NOBODY = 65534
 STATUS = b'{"command":"status"}\n'
 PLAIN_LISTS = ("findings", "late_ranks", "awaited_ranks")  # fields themselves, even when empty
 GROUP_PLACES = ("groups[].", "ended_groups[].", "nodes[].report.group.")
@@ -26,20 +25,15 @@ GROUP_PLACES = ("groups[].", "ended_groups[].", "nodes[].report.group.")
 @pytest.fixture(scope="module")
 def cluster():
     with checked_cluster(settings={"socket_group": "*"}) as daemons:
-        for folder in (daemons.directory, daemons.hosts[0].directory):
-            folder.chmod(0o755)
+        open_to_other_users(daemons)
         yield daemons
 
 
 class Connection(socket.socket):
-    def __init__(self, host, user=None):
+    def __init__(self, host, user=contextlib.nullcontext):
         super().__init__(socket.AF_UNIX)
-        own = os.geteuid()
-        os.seteuid(own if user is None else user)
-        try:
+        with user():
             self.connect(f"{host.socket}.stats")
-        finally:
-            os.seteuid(own)
         self.settimeout(60)
         self._replies = self.makefile("rb")
 
@@ -182,14 +176,11 @@ def test_askers_that_never_read_delay_no_job_and_no_other_asker(cluster):
         assert host.stats()["pid"] == host.daemon.pid
 
 
-needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="acts as a second user")
-
-
 @needs_root
 def test_one_user_cannot_take_every_connection(cluster):
     host = cluster.hosts[0]
     with contextlib.ExitStack() as stack:
-        connections = [stack.enter_context(Connection(host, NOBODY)) for _ in range(33)]
+        connections = [stack.enter_context(Connection(host, as_nobody)) for _ in range(33)]
         refusal = next(connections[-1].replies())
         assert "too many" in refusal["error"]
         assert refusal["schema"] == 1
@@ -197,9 +188,8 @@ def test_one_user_cannot_take_every_connection(cluster):
 
 
 def sum_as_nobody(rank):
-    os.seteuid(NOBODY)
-    client = rank.client
-    os.seteuid(0)
+    with as_nobody():
+        client = rank.client
     check_sum(client.join(name="nobody's", rank=0, size=1))
     rank.pause("summed")
 
@@ -213,7 +203,7 @@ def test_a_user_sees_only_their_own_work_and_changes_nothing(cluster):
     own = RankJob(cluster, sum_as_nobody, placement=[0])
     own.wait_for("summed")
     everything = host.stats()
-    with Connection(host, NOBODY) as connection:
+    with Connection(host, as_nobody) as connection:
         status = connection.ask("status")
         assert "secret" not in json.dumps(status)
         assert [client["pid"] for client in status["clients"]] == [own.ranks[0].pid]

@@ -21,13 +21,13 @@ from harness.clusters import checked_cluster, eventually
 from harness.faults import check_sum, start_summing, sum_until_asked
 from harness.ranks import RankJob, run_ranks
 from harness.raw_client import RawClient, RawRings
+from harness.users import as_nobody, needs_root, open_to_other_users
 
 LIMITS = {
     "limits.connections_per_user": 20,
     "limits.groups_per_user": 30,
     "limits.heap_mib_per_user": 1024,
 }
-NOBODY = 65534
 
 
 @pytest.fixture(scope="module")
@@ -147,10 +147,8 @@ def test_the_limits_for_each_user(cluster, client):
 
 
 def join_as_another_user(rank, token):
-    if rank.index == 1:
-        os.seteuid(NOBODY)
-    client = rank.client
-    os.seteuid(0)
+    with as_nobody() if rank.index == 1 else contextlib.nullcontext():
+        client = rank.client
     rank.pause("connected")
     try:
         check_sum(client.join(name="ours", timeout_ms=3000, **({"token": token} if token else {})))
@@ -159,7 +157,7 @@ def join_as_another_user(rank, token):
     return None
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="changing the user needs root")
+@needs_root
 def test_another_user_joins_only_with_the_token(cluster):
     def join(token):
         job = RankJob(cluster, join_as_another_user, token)
@@ -167,7 +165,7 @@ def test_another_user_joins_only_with_the_token(cluster):
         job.resume("connected")
         return job.results()
 
-    cluster.directory.chmod(0o755)
+    open_to_other_users(cluster)
     errors = join(None)
     assert [error.code for error in errors] == [errno.ETIMEDOUT] * 2
     assert any("different user ids need a token" in error.text for error in errors)

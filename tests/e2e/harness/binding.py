@@ -44,7 +44,7 @@ class SmlError(Exception):
 
 
 @functools.cache
-def _library():
+def load_library():
     library = ctypes.CDLL(str(LIBRARY))
     library.sml_last_error.restype = c_char_p
     library.sml_disconnect.restype = None
@@ -63,9 +63,9 @@ def _argument(value):
 
 def call(name, *arguments):
     """Calls sml_NAME. Arrays are passed by address, and lists as arrays of size_t."""
-    result = _library()[f"sml_{name}"](*map(_argument, arguments))
+    result = load_library()[f"sml_{name}"](*map(_argument, arguments))
     if result < 0:
-        raise SmlError(-result, _library().sml_last_error().decode(errors="replace"))
+        raise SmlError(-result, load_library().sml_last_error().decode(errors="replace"))
     return result
 
 
@@ -156,5 +156,5 @@ class Client:
         return Group(_create("group_join", self.handle, opts))
 
     def disconnect(self):
-        _library().sml_disconnect(self.handle)
+        load_library().sml_disconnect(self.handle)
         self.handle = None
