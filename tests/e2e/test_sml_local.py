@@ -15,10 +15,10 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
-from sml_local.process import Process, stop_all
 
 from harness import BIN, BUILD
 from harness.clusters import eventually
+from sml_local.process import Process, stop_all
 
 SML_LOCAL = [BIN / "sml-local", "--set", "memory.buffers_mib=32"]
 ONE_SUM = "sml-perf -b 1M -e 1M -n 2 -w 0 --json"
