@@ -7,6 +7,7 @@ import signal
 
 import pytest
 
+from harness.binding import load_library
 from harness.clusters import checked_cluster, running_clusters
 from harness.ranks import jobs_of_this_test
 
@@ -20,6 +21,15 @@ def make_cluster():
     unless the test ended it with Host.stop_daemon() or Host.kill_daemon()."""
     with contextlib.ExitStack() as stack:
         yield lambda **spec: stack.enter_context(checked_cluster(**spec))
+
+
+@pytest.fixture(autouse=True)
+def only_ranks_load_the_library():
+    """A sanitized library would end pytest without a message, so every build checks."""
+    yield
+    loaded = load_library.cache_info().currsize
+    load_library.cache_clear()
+    assert not loaded, "pytest itself loaded libsmlclient: make the call in a rank"
 
 
 @pytest.hookimpl(hookwrapper=True)

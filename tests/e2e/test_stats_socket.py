@@ -15,7 +15,7 @@ from harness.clusters import checked_cluster, eventually
 from harness.faults import assert_serves_a_new_job, check_sum
 from harness.observing import Training, smlctl, smlctl_json
 from harness.ranks import RankJob, run_ranks
-from harness.users import as_nobody, needs_root, open_to_other_users
+from harness.users import as_nobody, connect_as_nobody, needs_root, open_to_other_users
 
 STATUS = b'{"command":"status"}\n'
 PLAIN_LISTS = ("findings", "late_ranks", "awaited_ranks")  # fields themselves, even when empty
@@ -188,9 +188,7 @@ def test_one_user_cannot_take_every_connection(cluster):
 
 
 def sum_as_nobody(rank):
-    with as_nobody():
-        client = rank.client
-    check_sum(client.join(name="nobody's", rank=0, size=1))
+    check_sum(connect_as_nobody(rank).join(name="nobody's", rank=0, size=1))
     rank.pause("summed")
 
 

@@ -21,7 +21,7 @@ from harness.clusters import checked_cluster, eventually
 from harness.faults import check_sum, start_summing, sum_until_asked
 from harness.ranks import RankJob, run_ranks
 from harness.raw_client import RawClient, RawRings
-from harness.users import as_nobody, needs_root, open_to_other_users
+from harness.users import connect_as_nobody, needs_root, open_to_other_users
 
 LIMITS = {
     "limits.connections_per_user": 20,
@@ -147,8 +147,7 @@ def test_the_limits_for_each_user(cluster, client):
 
 
 def join_as_another_user(rank, token):
-    with as_nobody() if rank.index == 1 else contextlib.nullcontext():
-        client = rank.client
+    client = connect_as_nobody(rank) if rank.index == 1 else rank.client
     rank.pause("connected")
     try:
         check_sum(client.join(name="ours", timeout_ms=3000, **({"token": token} if token else {})))

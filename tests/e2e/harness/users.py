@@ -20,9 +20,14 @@ def open_to_other_users(cluster):
 
 @contextlib.contextmanager
 def as_nobody():
-    load_library()  # nobody may be unable to read the build folder
     os.seteuid(NOBODY)
     try:
         yield
     finally:
         os.seteuid(0)
+
+
+def connect_as_nobody(rank):
+    load_library()  # nobody may be unable to read the build folder
+    with as_nobody():
+        return rank.client
