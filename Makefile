@@ -8,9 +8,10 @@ VERSION := $(shell sed -n 's/^.define SML_VERSION "\(.*\)"/\1/p' libsmlclient/in
 
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla \
 	-Wno-unused-parameter -Wno-format-truncation $(if $(WERROR),-Werror)
-# Fused multiply-adds would make results depend on the CPU.
-BASE_CFLAGS := -std=c11 -D_GNU_SOURCE -pthread -fPIC -ffp-contract=off $(WARNINGS) \
-	-I. -Idaemon -Ilibsmlclient/include
+# Fused multiply-adds would make results depend on the CPU. With -fPIC alone, a file's public
+# functions would not be inlined in it.
+BASE_CFLAGS := -std=c11 -D_GNU_SOURCE -pthread -fPIC -fno-semantic-interposition -ffp-contract=off \
+	$(WARNINGS) -I. -Idaemon -Ilibsmlclient/include
 # SANITIZE=address,undefined, in a BUILD folder of its own.
 SANITIZER_FLAGS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all \
 	-fno-omit-frame-pointer)

@@ -53,6 +53,15 @@ call_out_rows(const struct call *call, uint32_t rank, uint32_t size)
 	return count_rows(shapes[call->collective].out, rank == (uint32_t)call->root, size);
 }
 
+bool
+call_fits_wire(const struct call *call, unsigned wire)
+{
+	bool sums = call_reduces(call) && call->reduction <= REDUCTION_AVG;
+
+	return wire == WIRE_NATIVE || (sums && wire <= WIRE_INT8 && call->dtype == DTYPE_F32) ||
+	       (sums && wire == WIRE_INT8 && call->dtype == DTYPE_BF16);
+}
+
 const char *
 call_check(const struct call *call, uint32_t size)
 {
@@ -68,15 +77,14 @@ call_check(const struct call *call, uint32_t size)
 	if (call->reduction >= REDUCTION_AND && dtype_is_float(call->dtype)) {
 		return "the operations and, or and xor need an integer type";
 	}
-	if (call->root < 0 || (uint32_t)call->root >= size) {
+	if ((uint32_t)call->root >= size && !call_has_any_source(call)) {
 		return "the root or peer is not a rank of this group";
 	}
 	if (call->count > CALL_MAX_ROW_BYTES / dtype_bytes(call->dtype)) {
 		return "the count is above the limit of 1 TiB a rank";
 	}
-	if (call->bf16_wire != 0 && (call->bf16_wire != 1 || !call_reduces(call) ||
-				     call->dtype != DTYPE_F32 || call->reduction > REDUCTION_AVG)) {
-		return "the bf16 wire carries only f32 sums and averages";
+	if (!call_fits_wire(call, call->wire)) {
+		return "that wire does not carry this type or operation";
 	}
 	return NULL;
 }
@@ -117,13 +125,17 @@ call_describe(const struct call *call, char text[CALL_TEXT_BYTES])
 		snprintf(text, CALL_TEXT_BYTES, "%s(%s)", name, dtype_name(call->dtype));
 		return text;
 	}
-	if (call_has_root(call) || call_is_transfer(call)) {
+	if (call_has_any_source(call)) {
+		snprintf(root, sizeof(root), ", any source");
+	} else if (call_has_root(call) || call_is_transfer(call)) {
 		snprintf(root, sizeof(root), ", %s %" PRId32, call_has_root(call) ? "root" : "peer",
 			 call->root);
 	}
 	snprintf(text, CALL_TEXT_BYTES, "%s(%" PRIu64 " %s%s%s%s%s)", name, call->count,
 		 dtype_name(call->dtype), call_reduces(call) ? ", " : "",
 		 call_reduces(call) ? reduction_name(call->reduction) : "", root,
-		 call->bf16_wire ? ", bf16 wire" : "");
+		 call->wire == WIRE_BF16   ? ", bf16 wire"
+		 : call->wire == WIRE_INT8 ? ", int8 wire"
+					   : "");
 	return text;
 }

@@ -46,7 +46,15 @@ enum collective {
 	COLLECTIVE_COUNT,
 };
 
+/* The form in which a sum or an average travels. */
+enum wire {
+	WIRE_NATIVE, /* the call's own type, as for every other call */
+	WIRE_BF16,   /* for f32 */
+	WIRE_INT8,   /* for f32 and bf16 */
+};
+
 #define CALL_MAX_ROW_BYTES (UINT64_C(1) << 40)
+#define CALL_ANY_SOURCE INT32_MIN /* as the peer of a receive */
 #define CALL_TEXT_BYTES 96
 
 /* Equal, byte for byte, on every rank of a collective. Unused fields are zero. */
@@ -56,7 +64,7 @@ struct call {
 	uint8_t collective;
 	uint8_t dtype;
 	uint8_t reduction;
-	uint8_t bf16_wire; /* 1 only for an f32 sum or avg */
+	uint8_t wire;
 };
 
 _Static_assert(sizeof(struct call) == 16, "struct call is shared and sent as it is");
@@ -87,11 +95,20 @@ call_is_transfer(const struct call *call)
 	return call->collective == COLLECTIVE_SEND || call->collective == COLLECTIVE_RECV;
 }
 
+static inline bool
+call_has_any_source(const struct call *call)
+{
+	return call->collective == COLLECTIVE_RECV && call->root == CALL_ANY_SOURCE;
+}
+
 static inline uint64_t
 call_row_bytes(const struct call *call)
 {
 	return call->count * dtype_bytes(call->dtype);
 }
+
+/* Whether the wire can carry the call, whichever wire the call names. */
+bool call_fits_wire(const struct call *call, unsigned wire);
 
 bool call_has_root(const struct call *call);
 

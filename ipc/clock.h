@@ -7,12 +7,18 @@
 #include <time.h>
 
 static inline uint64_t
-clock_now_ns(void)
+clock_ns(clockid_t clock)
 {
 	struct timespec now;
 
-	clock_gettime(CLOCK_MONOTONIC, &now);
+	clock_gettime(clock, &now);
 	return (uint64_t)now.tv_sec * NS_PER_S + (uint64_t)now.tv_nsec;
+}
+
+static inline uint64_t
+clock_now_ns(void)
+{
+	return clock_ns(CLOCK_MONOTONIC);
 }
 
 static inline struct timespec

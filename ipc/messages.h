@@ -15,21 +15,27 @@
 #define IPC_VERSION 1
 
 #define IPC_DEFAULT_SOCKET "/run/sml/smld.sock"
-#define IPC_STATS_SUFFIX ".stats" /* appended to the socket's path */
+#define IPC_DEFAULT_CONFIG "/etc/sml/smld.conf"
+#define IPC_PRIVATE_PREFIX "@sml-private/" /* then the user id, "/" and a number for the job */
+#define IPC_STATS_SUFFIX ".stats"	   /* appended to the socket's path */
 
 #define IPC_MAX_RANKS 8192
 #define IPC_NAME_BYTES 256
-#define IPC_ADDRESS_BYTES 64 /* "a.b.c.d:port" */
-#define IPC_SECRET_BYTES 33  /* 32 hexadecimal digits */
+#define IPC_ADDRESS_BYTES 64 /* "a.b.c.d:port" or "[IPv6]:port" */
+#define IPC_ADDRESS_CHARACTERS "0123456789abcdef.:[]"
+#define IPC_SECRET_BYTES 33 /* 32 hexadecimal digits */
 #define IPC_REASON_BYTES 256
 #define IPC_MAX_COMMIT_BYTES (UINT64_C(64) << 20)
+
+#define IPC_WRONG_ADDRESS_FIX                                                                      \
+	"Set SML_SOCKET_IFNAME to the interface on which the hosts reach each other."
 
 enum ipc_request_type {
 	/* First on a connection. The reply passes the heap's memfd, then the doorbell's eventfd. */
 	IPC_HELLO = 1,
 	/* Lets operations use the heap up to the range's end, and maps the range in the daemon. */
 	IPC_COMMIT,
-	/* Gives back the heap from range.offset upward to the user's quota. */
+	/* Gives back the heap from range.offset upward, whose contents are lost. */
 	IPC_TRIM,
 	/* Answered when the group has formed or cannot. Success passes the ipc_rings memfd. */
 	IPC_JOIN,
@@ -40,10 +46,25 @@ enum ipc_request_type {
 	IPC_ABORT,
 	/* Answered once every rank has asked too, is gone or is excluded: says how to rejoin. */
 	IPC_SURVIVORS,
+	/* With IPC_CAN_RELEASE: gives back the range's whole granules, until the next commit of
+	   them. */
+	IPC_RELEASE,
+};
+
+/* A daemon says in its greeting what it has beyond the first release. */
+enum ipc_feature {
+	IPC_CAN_RELEASE = 1,
+	IPC_IS_PRIVATE = 2,
+	IPC_ANY_ADDRESS =
+		4,     /* it listens on all of its host's, so the one in the greeting is a guess */
+	IPC_SEALS = 8, /* every group that leaves its host is sealed */
+	IPC_HAS_RACKS = 0x80,
 };
 
 /* The values of enum sml_offload, with the default resolved. */
 enum ipc_offload { IPC_OFFLOAD_OFF = 1, IPC_OFFLOAD_TRY, IPC_OFFLOAD_REQUIRE };
+
+#define IPC_JOIN_RACKS 0x80 /* among a join's features: the rank asks to sum in racks */
 
 /* Strings are NUL-terminated. */
 struct ipc_join {
@@ -53,9 +74,28 @@ struct ipc_join {
 	uint8_t aggregators; /* enum ipc_offload */
 	uint8_t switchml;
 	char name[IPC_NAME_BYTES];
-	char rendezvous[IPC_ADDRESS_BYTES]; /* numeric; no port: this daemon's; empty: this daemon
-					     */
-	char secret[IPC_SECRET_BYTES];	    /* empty: only the same user id may join */
+	/* A numeric address, or empty for this daemon. The port defaults to this daemon's. */
+	char rendezvous[IPC_ADDRESS_BYTES];
+	char secret[IPC_SECRET_BYTES]; /* empty: only the same user id may join */
+	uint8_t features;	       /* the library's IPC_FEATURES */
+	uint32_t host_tag; /* unless 0: the join fails with -ENXIO if no such host is at the
+			      rendezvous */
+};
+
+#define IPC_MAX_LINKS 16
+
+/* One of the daemon's ports. */
+struct ipc_link {
+	uint32_t speed_mbps; /* 0 if unknown */
+	uint32_t domain;
+	uint8_t bus, slot, function;
+	uint8_t is_pci; /* if not, it has no such address */
+};
+
+/* All zeros if the daemon has none, or is of the first release. */
+struct ipc_links {
+	uint32_t count;
+	struct ipc_link all[IPC_MAX_LINKS];
 };
 
 struct ipc_request {
@@ -89,12 +129,18 @@ struct ipc_reply {
 			uint64_t heap_bytes;   /* the memfd's fixed size; it starts as one hole */
 			uint32_t shared_cores; /* nonzero: a spinning waiter must yield */
 			char address[IPC_ADDRESS_BYTES]; /* where other daemons reach this one */
+			uint32_t features;
+			uint32_t host_tag; /* its network_host_tag() */
+			struct ipc_links links;
 		} hello;
 		struct {
 			uint32_t lanes;
 			uint32_t hosts;
 			uint32_t mark_bytes; /* a multiple of 128 */
 			uint32_t min_window_bytes;
+			uint32_t features;
+			uint32_t first_lane;	  /* differs from group to group */
+			uint32_t bytes_in_flight; /* that fill the longest path; 0 if unknown */
 		} joined;
 		struct ipc_join survivors;
 	};

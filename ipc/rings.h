@@ -16,13 +16,22 @@
 
 #include <stdalign.h>
 #include <stdatomic.h>
+#include <stddef.h>
 
 #define IPC_CACHE_LINE 64
-#define IPC_MAX_LANES 16
+#define IPC_HEAP_GRANULE (UINT64_C(2) << 20) /* a huge page: how a heap is taken and given back */
+#define IPC_MAX_LANES 16 /* of one port, and of a group without IPC_FEATURE_MANY_LANES */
+#define IPC_MANY_LANES 64
 #define IPC_RING_OPS 1024  /* collectives that the daemon can see at once */
 #define IPC_TRANSFERS 1024 /* sends and receives that it can see at once */
 #define IPC_ERROR_BYTES 1024
 #define IPC_ALL_MARKS UINT32_MAX
+
+/* Additions to the interface, a bit each. A group has those that all its ranks and daemons have. */
+#define IPC_FEATURE_ANY_SOURCE 0x1 /* receives from any rank, and lanes chosen to allow them */
+#define IPC_FEATURE_INT8 0x2	   /* that wire */
+#define IPC_FEATURE_MANY_LANES 0x10
+#define IPC_FEATURES (IPC_FEATURE_ANY_SOURCE | IPC_FEATURE_INT8 | IPC_FEATURE_MANY_LANES)
 
 /*
  * Byte x of row r is at heap offset `offset + r * row_stride + (window ? x % window : x)`.
@@ -56,6 +65,10 @@ struct ipc_descriptor {
 struct ipc_op {
 	alignas(IPC_CACHE_LINE) struct ipc_descriptor descriptor;
 	_Atomic uint32_t ready; /* marks; IPC_ALL_MARKS when nothing is staged */
+
+	/* May change at any time. 0: the group's; -1: none. Release 0.1 neither sets nor reads it.
+	 */
+	_Atomic int32_t timeout_ms;
 };
 
 /* A send or receive. The client zeroes `finished` before it queues the slot. */
@@ -63,6 +76,7 @@ struct ipc_transfer {
 	struct ipc_op op;
 	alignas(IPC_CACHE_LINE) _Atomic uint32_t finished; /* marks; IPC_ALL_MARKS at the end */
 	_Atomic uint64_t message_bytes; /* receives: valid once `finished` is above 0 */
+	_Atomic uint32_t source;	/* likewise, with IPC_FEATURE_ANY_SOURCE */
 };
 
 struct ipc_lane {
@@ -81,8 +95,8 @@ struct ipc_rings {
 
 	/* Written by the client before it sleeps; a full fence lies between this and its last
 	 * check. */
-	alignas(IPC_CACHE_LINE) _Atomic uint64_t wake_position; /* a lane that reaches it wakes */
-	_Atomic uint32_t wake_on_transfer; /* nonzero: so does any change of a `finished` */
+	alignas(IPC_CACHE_LINE) _Atomic uint64_t wake_position; /* a lane wakes the client here */
+	_Atomic uint32_t wake_on_transfer; /* nonzero: a change of any `finished` wakes it too */
 
 	/* A futex. Either side adds 1 and wakes every waiter. */
 	alignas(IPC_CACHE_LINE) _Atomic uint32_t wakeups;
@@ -95,10 +109,19 @@ struct ipc_rings {
 	struct ipc_lane lanes[IPC_MAX_LANES];
 	struct ipc_op ops[IPC_RING_OPS];
 	struct ipc_transfer transfers[IPC_TRANSFERS];
+
+	/* Release 0.1 neither allocates nor maps these. */
+	struct ipc_lane more_lanes[IPC_MANY_LANES - IPC_MAX_LANES];
 };
 
+/* A macro, so that it keeps any const. */
+#define IPC_LANE(rings, index)                                                                     \
+	((index) < IPC_MAX_LANES ? &(rings)->lanes[index]                                          \
+				 : &(rings)->more_lanes[(index)-IPC_MAX_LANES])
+
 _Static_assert(sizeof(struct ipc_op) == 128, "the layout is part of IPC_VERSION");
-_Static_assert(sizeof(struct ipc_rings) == 363776, "the layout is part of IPC_VERSION");
+_Static_assert(offsetof(struct ipc_rings, more_lanes) == 363776,
+	       "the layout is part of IPC_VERSION");
 
 /* Collective n is finished once every lane of the group has reached ipc_position(n + 1, 0). */
 static inline uint64_t
@@ -113,9 +136,25 @@ ipc_position_reached(uint64_t position, uint64_t target)
 	return (int64_t)(position - target) >= 0;
 }
 
-/* The lane whose queue takes sends and receives between two ranks. */
-static inline uint32_t
-ipc_transfer_lane(uint32_t rank, uint32_t peer, uint32_t lanes)
+/* How long the operation may stall. UINT64_MAX is no limit. */
+static inline uint64_t
+ipc_timeout_ns(const struct ipc_op *op, uint64_t group_timeout_ns)
 {
-	return (rank + peer) % lanes;
+	int32_t ms = atomic_load_explicit(&op->timeout_ms, memory_order_relaxed);
+
+	return ms == 0 ? group_timeout_ns : ms < 0 ? UINT64_MAX : ms * UINT64_C(1000000);
+}
+
+/*
+ * The lane whose queue takes a send or receive. With IPC_FEATURE_ANY_SOURCE it does not depend on
+ * the source. The tag is hashed, since programs often make it equal to a rank.
+ */
+static inline uint32_t
+ipc_transfer_lane(uint32_t source, uint32_t destination, int32_t tag, uint32_t lanes,
+		  uint32_t features, uint32_t first_lane)
+{
+	if (!(features & IPC_FEATURE_ANY_SOURCE)) {
+		return (source + destination) % lanes;
+	}
+	return (first_lane + destination + ((uint32_t)tag * 0x9e3779b1U >> 16)) % lanes;
 }

@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <limits.h>
 #include <linux/futex.h>
+#include <stddef.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -26,7 +27,20 @@ ipc_socket_address(const char *path, struct sockaddr_un *address)
 		return -ENAMETOOLONG;
 	}
 	memcpy(address->sun_path, path, length + 1);
-	return 0;
+	if (path[0] == '@') {
+		address->sun_path[0] = '\0';
+	}
+	return (int)(offsetof(struct sockaddr_un, sun_path) + length);
+}
+
+struct ucred
+ipc_credentials(int socket_fd)
+{
+	struct ucred credentials = {.uid = (uid_t)-1};
+
+	getsockopt(socket_fd, SOL_SOCKET, SO_PEERCRED, &credentials,
+		   &(socklen_t){sizeof(credentials)});
+	return credentials;
 }
 
 int

@@ -4,13 +4,16 @@
 
 #include "ipc/rings.h"
 
-#include <sys/types.h>
+#include <sys/socket.h>
 #include <sys/un.h>
 
 #define IPC_MAX_FDS 2
 
-/* -ENAMETOOLONG if the path does not fit. */
+/* A path that starts with @ is an abstract name. Returns the length, or -ENAMETOOLONG. */
 int ipc_socket_address(const char *path, struct sockaddr_un *address);
+
+/* Of the other end. The uid is -1 if the kernel does not say. */
+struct ucred ipc_credentials(int socket_fd);
 
 /* Never raises SIGPIPE. Returns 0 or a negative errno. */
 int ipc_send(int socket_fd, const void *message, size_t bytes, const int *fds, size_t fd_count);

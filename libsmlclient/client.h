@@ -13,16 +13,17 @@ struct sml_client {
 	bool shared_cores;
 	bool inherited; /* this process is a forked child of the one that connected */
 	char address[IPC_ADDRESS_BYTES];
+	uint32_t features; /* the daemon's enum ipc_feature */
+	uint32_t host_tag; /* the daemon's */
+	struct ipc_links links;
 	LIST_ENTRY(sml_client) entry;
 
 	pthread_mutex_t lock; /* guards the rest; no other lock is taken under it */
-	LIST_HEAD(, sml_group)
-	groups; /* a group that was left stays until its requests are freed */
+	/* A group that was left stays listed until its requests are freed. */
+	LIST_HEAD(, sml_group) groups;
 	uint32_t last_member;
+	char last_rendezvous[IPC_ADDRESS_BYTES]; /* of a group that spanned hosts */
 };
 
 /* Refuses NULL, and a client from before a fork. */
 int client_check(const struct sml_client *client);
-
-/* NULL if the variable is unset or empty. */
-const char *environment(const char *name);

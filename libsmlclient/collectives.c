@@ -95,3 +95,12 @@ sml_recv(sml_group *group, void *out, size_t count, enum sml_dtype dtype, int pe
 	return POST(SML_RECV, .out = out, .count = count, .dtype = dtype, .root = peer, .tag = tag,
 		    .received = received);
 }
+
+int
+sml_recv_any(sml_group *group, void *out, size_t count, enum sml_dtype dtype, int tag, int *source,
+	     size_t *received, sml_request **request)
+{
+	return POST(SML_RECV, .struct_size = sizeof(struct sml_call), .out = out, .count = count,
+		    .dtype = dtype, .root = SML_ANY_SOURCE, .tag = tag, .source = source,
+		    .received = received);
+}

@@ -13,10 +13,11 @@ connection_init(struct connection *connection, const char *path)
 {
 	*connection = (struct connection){.lock = PTHREAD_MUTEX_INITIALIZER,
 					  .silence_limit_ns = HELLO_SILENCE_NS};
-	if (path[0] == '\0' || ipc_socket_address(path, &connection->address) != 0) {
+	if (path[0] == '\0' || strlen(path) >= sizeof(connection->path)) {
 		return fail(-EINVAL, "The socket path '%s' must be 1 to %zu bytes long.", path,
-			    sizeof(connection->address.sun_path) - 1);
+			    sizeof(connection->path) - 1);
 	}
+	copy_text(connection->path, sizeof(connection->path), path);
 	connection->fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 	return connection->fd < 0 ? fail_errno("create a socket") : 0;
 }
@@ -24,11 +25,12 @@ connection_init(struct connection *connection, const char *path)
 int
 connection_dial(struct connection *connection)
 {
-	const char *path = connection->address.sun_path;
+	const char *path = connection->path;
 	uint64_t deadline_ns = clock_now_ns() + HELLO_SILENCE_NS;
+	struct sockaddr_un address;
+	int length = ipc_socket_address(path, &address);
 
-	while (connect(connection->fd, (const struct sockaddr *)&connection->address,
-		       sizeof(connection->address)) != 0) {
+	while (connect(connection->fd, (struct sockaddr *)&address, (socklen_t)length) != 0) {
 		if (errno == EACCES || errno == EPERM) {
 			return fail(-ECONNREFUSED,
 				    "This user may not use the smld socket %s (%m); join the group "
@@ -38,7 +40,8 @@ connection_dial(struct connection *connection)
 		if (errno != EAGAIN && errno != EINTR) {
 			return fail(-ECONNREFUSED,
 				    "No smld daemon is listening at %s (%m); start smld, or set "
-				    "SML_SOCKET to its socket.",
+				    "SML_SOCKET to its socket, or set SML_DAEMON=private to do "
+				    "without the service.",
 				    path);
 		}
 		if (clock_now_ns() > deadline_ns) {
@@ -72,7 +75,7 @@ lose_to_silence(struct connection *connection, uint64_t silent_ns)
 	     fail(-ECONNRESET,
 		  "The smld daemon at %s has not responded for %" PRIu64
 		  " ms; check that it is not stopped, then connect again.",
-		  connection->address.sun_path, silent_ns / NS_PER_MS),
+		  connection->path, silent_ns / NS_PER_MS),
 	     true);
 }
 
@@ -134,7 +137,7 @@ read_replies(struct connection *connection)
 			     fail(-ECONNRESET,
 				  "The smld daemon at %s stopped or died; connect again once it is "
 				  "running.",
-				  connection->address.sun_path),
+				  connection->path),
 			     false);
 		}
 	}
@@ -159,7 +162,10 @@ wait_for_news(struct connection *connection, short events)
 	read_replies(connection);
 }
 
-/* A join may take minutes. The answer to an empty commit tells a patient daemon from a hung one. */
+/*
+ * A join may take minutes. An empty commit serves as a ping, which tells a daemon that is waiting
+ * from one that hangs.
+ */
 static void
 probe(struct connection *connection)
 {

@@ -19,7 +19,7 @@ struct exchange {
 
 struct connection {
 	int fd;
-	struct sockaddr_un address;
+	char path[sizeof(((struct sockaddr_un *)NULL)->sun_path)];
 	uint64_t silence_limit_ns;
 
 	/* Set once, after `failure` and `hung`. */

@@ -17,6 +17,7 @@
 /* Sanitizers intercept only the default versions. */
 #if defined(__GLIBC__) && defined(GLIBC_OLDEST) && !defined(SANITIZED)
 #define USE_OLDEST(function) __asm__(".symver " #function "," #function "@" GLIBC_OLDEST)
+USE_OLDEST(dladdr);
 USE_OLDEST(dlerror);
 USE_OLDEST(dlopen);
 USE_OLDEST(dlsym);

@@ -1,16 +1,9 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "libsmlclient/group.h"
 
-#include "libsmlclient/progress.h"
-#include "libsmlclient/wait.h"
-
-#include <poll.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
-
-#define ABORT_SILENCE_NS NS_PER_S
-#define ABORT_STREAM_WAIT_MS 1000
 
 int
 group_create(struct sml_client *client, const struct options *options, struct sml_group **group)
@@ -43,7 +36,7 @@ group_create(struct sml_client *client, const struct options *options, struct sm
 	return 0;
 }
 
-static void
+void
 group_free(struct sml_group *group)
 {
 	struct sml_request *request, *next;
@@ -91,10 +84,25 @@ group_lock(struct sml_group *group)
 	}
 }
 
+bool
+group_thread_has_work(const struct sml_group *group)
+{
+	uint32_t active = 0;
+
+	if (group->waiters > 0 || group->unfinished_async + group->unfinished_on_device == 0) {
+		return false;
+	}
+	for (int i = 0; i < QUEUE_COUNT; i++) {
+		active += group->queues[i].active_count;
+	}
+	return group->event_fd >= 0 || group->unfinished_on_device > 0 ||
+	       group->unfinished_long > 0 || active < group->unfinished;
+}
+
 void
 group_unlock(struct sml_group *group)
 {
-	if (wait_thread_has_work(group)) {
+	if (group_thread_has_work(group)) {
 		event_signal(&group->changed);
 	}
 	pthread_mutex_unlock(&group->lock);
@@ -114,9 +122,8 @@ group_release_request(struct sml_group *group, struct sml_request *request)
 	}
 }
 
-/* Ends a join that the daemon has not heard of. Lock held. */
-static void
-cancel_resolving(struct sml_group *group, const char *reason)
+void
+group_cancel_resolving(struct sml_group *group, const char *reason)
 {
 	if (group->failure.code == 0) {
 		failure_save(&group->failure,
@@ -124,73 +131,6 @@ cancel_resolving(struct sml_group *group, const char *reason)
 				  group->options.join.name, reason[0] != '\0' ? ": " : "", reason));
 		event_signal(&group->changed);
 	}
-}
-
-static void
-leave(struct sml_group *group)
-{
-	struct exchange exchange = {.request = {.type = IPC_LEAVE, .member = group->member}};
-	bool is_known;
-
-	group_lock(group);
-	is_known = group->state != GROUP_RESOLVING;
-	if (group->state == GROUP_RESOLVING) {
-		cancel_resolving(group, "");
-	} else if (group->state == GROUP_JOINED) {
-		wait_for(group, NULL, NEVER);
-	}
-	group->stopping = true;
-	event_signal(&group->changed);
-	group_unlock(group);
-	if (is_known) {
-		/* It fails only if the daemon has already forgotten the group, or is gone. */
-		connection_call(&group->client->connection, &exchange);
-	}
-	if (group->has_thread) {
-		pthread_join(group->thread, NULL);
-	}
-	if (group->event_fd >= 0) {
-		close(group->event_fd);
-	}
-	heap_free(&group->client->heap, group->arena);
-	extents_destroy(&group->arena_space);
-	channel_release(group->channel);
-}
-
-int
-sml_group_leave(sml_group *group)
-{
-	struct failure last_error;
-	bool has_requests;
-	int rc = group_check(group);
-
-	if (rc != 0) {
-		return rc;
-	}
-	/* Callers leave first and report why afterwards. */
-	failure_save(&last_error, 0);
-	leave(group);
-	group_lock(group);
-	group->state = GROUP_LEFT;
-	has_requests = !TAILQ_EMPTY(&group->finished);
-	group_unlock(group);
-	if (!has_requests) {
-		group_free(group);
-	}
-	return failure_raise(&last_error);
-}
-
-void
-group_discard(struct sml_group *group)
-{
-	struct failure last_error;
-
-	failure_save(&last_error, 0);
-	if (group->state != GROUP_LEFT) {
-		leave(group);
-	}
-	group_free(group);
-	failure_raise(&last_error);
 }
 
 int
@@ -211,65 +151,6 @@ sml_group_hosts(const sml_group *group)
 	int rc = group_check_joined(group);
 
 	return rc != 0 ? rc : (int)group->hosts;
-}
-
-int
-sml_group_status(sml_group *group)
-{
-	int rc = group_check_joined(group);
-
-	if (rc != 0) {
-		return rc;
-	}
-	group_lock(group);
-	wait_check_daemon(group, clock_now_ns());
-	progress_run(group);
-	rc = group->failure.code != 0 ? failure_raise(&group->failure) : 0;
-	group_unlock(group);
-	return rc;
-}
-
-void
-group_abort(struct sml_group *group, const char *reason)
-{
-	struct exchange exchange = {.request = {.type = IPC_ABORT, .member = group->member},
-				    .silence_limit_ns = ABORT_SILENCE_NS};
-	bool is_over;
-
-	copy_text(exchange.request.reason, IPC_REASON_BYTES, reason);
-	group_lock(group);
-	if (group->state == GROUP_RESOLVING) {
-		cancel_resolving(group, exchange.request.reason);
-	}
-	is_over = group->failure.code != 0;
-	group_unlock(group);
-	if (is_over) {
-		return;
-	}
-	/* If this fails, the join has just failed too or the connection is lost. */
-	connection_call(&group->client->connection, &exchange);
-	group_lock(group);
-	if (group->state == GROUP_JOINED) {
-		progress_run(group);
-	}
-	group_unlock(group);
-}
-
-int
-sml_group_abort(sml_group *group, const char *reason)
-{
-	int rc = group_check(group);
-
-	if (rc != 0) {
-		return rc;
-	}
-	group_abort(group, reason != NULL ? reason : "");
-	/* Copies cannot be taken off a stream, and it may be held up by anything. */
-	for (int ms = 0;
-	     ms < ABORT_STREAM_WAIT_MS && pool_is_busy(&group->client->pool, group->member); ms++) {
-		poll(NULL, 0, 1);
-	}
-	return 0;
 }
 
 int

@@ -27,6 +27,14 @@ struct queue_state {
 	uint32_t active_count;
 };
 
+/* See sml_group_set_watchdog(). */
+struct watchdog {
+	void (*expired)(const char *error); /* NULL without one, and once it has been called */
+	int grace_ms;
+	bool is_holding;
+	uint64_t due_ns;
+};
+
 struct sml_group {
 	struct sml_client *client;
 	LIST_ENTRY(sml_group) entry;
@@ -36,9 +44,12 @@ struct sml_group {
 	/* Constant once joined. */
 	struct ipc_rings *rings;
 	uint32_t lanes;
+	uint32_t features;
+	uint32_t first_lane;
 	uint32_t hosts;
 	uint32_t mark_bytes;
 	uint32_t min_window_bytes;
+	_Atomic uint32_t bytes_in_flight; /* 0 once the heap has had no room for as much */
 
 	pthread_mutex_t post_lock; /* keeps collectives in order while they get their memory */
 	uint64_t arena_bytes;	   /* what the arena will be for the next collective */
@@ -58,6 +69,7 @@ struct sml_group {
 	uint32_t unfinished_on_device;
 	struct device device; /* of the latest operation on one */
 	uint64_t device_checked_ns;
+	struct watchdog watchdog;
 
 	uint32_t collectives_posted;
 	struct heap_block *arena; /* staging space for collectives */
@@ -90,14 +102,17 @@ int group_check_joined(const struct sml_group *group);
 
 void group_lock(struct sml_group *group);
 
+/* Whether an operation would stall unless the group's thread moved it on. Lock held. */
+bool group_thread_has_work(const struct sml_group *group);
+
 /* Also wakes the group's thread if it has work. */
 void group_unlock(struct sml_group *group);
 
 /* Frees a finished request, and a group that was left once it has none. Lock held, and released. */
 void group_release_request(struct sml_group *group, struct sml_request *request);
 
-/* sml_group_abort(), without its wait for streams. Takes the lock. */
-void group_abort(struct sml_group *group, const char *reason);
+/* Ends a join that the daemon has not heard of. Lock held. */
+void group_cancel_resolving(struct sml_group *group, const char *reason);
 
-/* Leaves the group if need be, and frees it with its requests. */
-void group_discard(struct sml_group *group);
+/* Frees a group that has been left, with its finished requests. */
+void group_free(struct sml_group *group);

@@ -23,52 +23,50 @@
 struct granule {
 	uint32_t blocks;
 	bool resident;
+	bool detached; /* mapped privately: a hung daemon may yet use the shared pages */
 };
 
 int
-heap_init(struct heap *heap, struct connection *connection, int fd, uint64_t bytes)
+heap_init(struct heap *heap, struct connection *connection, int fd, const struct ipc_reply *hello)
 {
-	char *area, *base;
+	uint64_t bytes = hello->hello.heap_bytes / HEAP_GRANULE * HEAP_GRANULE;
 
-	bytes -= bytes % HEAP_GRANULE;
 	*heap = (struct heap){.connection = connection,
 			      .fd = fd,
+			      .can_release = (hello->hello.features & IPC_CAN_RELEASE) != 0,
 			      .lock = PTHREAD_MUTEX_INITIALIZER,
 			      .index_lock = PTHREAD_MUTEX_INITIALIZER,
 			      .granules = calloc(bytes / HEAP_GRANULE + 1, sizeof(struct granule))};
 	if (heap->granules == NULL || extents_init(&heap->space, (struct extent){0, bytes}) != 0) {
 		return fail_no_memory();
 	}
-	/* Huge pages need addresses that are aligned like their offsets. */
-	area = mmap(NULL, bytes + HEAP_GRANULE, PROT_NONE,
-		    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-	if (area == MAP_FAILED) {
+	if (!mapping_open(&heap->mapping, fd, bytes, true)) {
 		return fail(-ENOMEM,
-			    "Cannot reserve %" PRIu64
-			    " MiB of addresses for the sml heap (%m); raise "
-			    "'ulimit -v', or lower the daemon's heap limit.",
+			    "Cannot map the sml heap of %" PRIu64
+			    " MiB (%m); raise 'ulimit -v', or change the daemon's heap limit.",
 			    bytes / MIB);
 	}
-	base = area + (-(uintptr_t)area % HEAP_GRANULE);
-	munmap(area, (size_t)(base - area));
-	munmap(base + bytes, HEAP_GRANULE - (size_t)(base - area));
-	heap->base = base;
-	heap->bytes = bytes;
-	if (mmap(base, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd, 0) ==
-	    MAP_FAILED) {
-		return fail_errno("map the sml heap");
-	}
-	madvise(base, bytes, MADV_HUGEPAGE);
-	madvise(base, bytes, MADV_DONTDUMP); /* a core dump would fill every hole */
+	heap->base = (char *)heap->mapping.base;
 	return 0;
+}
+
+static void
+release_granule(struct heap *heap, uint64_t index)
+{
+	heap->granules[index].resident = false;
+	/* A hung daemon that wakes must not read zeros and send them as input. */
+	madvise(heap->base + index * HEAP_GRANULE, HEAP_GRANULE,
+		heap->granules[index].detached ? MADV_DONTNEED : MADV_REMOVE);
 }
 
 void
 heap_destroy(struct heap *heap)
 {
-	if (heap->base != NULL) {
-		munmap(heap->base, heap->bytes);
+	/* A hung daemon would keep the pages, at this process's expense. */
+	for (uint64_t i = 0; i < heap->committed / HEAP_GRANULE && heap->connection->hung; i++) {
+		release_granule(heap, i);
 	}
+	mapping_close(&heap->mapping);
 	if (heap->fd >= 0) {
 		close(heap->fd);
 	}
@@ -119,7 +117,9 @@ populate_piece(struct heap *heap, uint64_t first, uint64_t end)
 		uint64_t offset = i * HEAP_GRANULE;
 
 		heap->granules[i].resident = true;
-		/* A collapse grows one page into a huge one, even where shmem_enabled is "never".
+		/*
+		 * MADV_COLLAPSE turns one small page into a huge one, even where shmem_enabled is
+		 * "never".
 		 */
 		rc = allocate_pages(heap, offset, SMALLEST_PAGE);
 		if (rc == 0) {
@@ -158,6 +158,12 @@ populate(struct heap *heap, uint64_t first, uint64_t end)
 	}
 	/* An empty commit claims the quota, so a refusal comes before the slow part. */
 	if (end * HEAP_GRANULE > heap->committed) {
+		if (!mapping_resize(&heap->mapping, end * HEAP_GRANULE)) {
+			return fail(-ENOMEM,
+				    "This process has no addresses left for an sml heap of %" PRIu64
+				    " MiB; free some memory, or raise 'ulimit -v'.",
+				    end * HEAP_GRANULE / MIB);
+		}
 		rc = tell_daemon(heap, IPC_COMMIT, end * HEAP_GRANULE, 0);
 		if (rc == 0) {
 			heap->committed = end * HEAP_GRANULE;
@@ -184,29 +190,32 @@ populate(struct heap *heap, uint64_t first, uint64_t end)
 	return rc;
 }
 
+/* Returns them to the kernel, and to the user's quota. */
 static void
 release_idle_granules(struct heap *heap)
 {
-	uint64_t top = 0;
+	uint64_t top = 0;      /* the end of the last granule in use, in granules */
+	bool released = false; /* any since then */
 
 	for (uint64_t i = 0; i < heap->committed / HEAP_GRANULE; i++) {
-		struct granule *granule = &heap->granules[i];
-
-		if (granule->blocks > 0) {
-			top = (i + 1) * HEAP_GRANULE;
-		} else if (granule->resident) {
-			granule->resident = false;
-			/* A hung daemon that wakes must not read zeros and send them as input. */
-			madvise(heap->base + i * HEAP_GRANULE, HEAP_GRANULE,
-				heap->connection->lost && heap->connection->hung ? MADV_DONTNEED
-										 : MADV_REMOVE);
+		if (heap->granules[i].blocks > 0) {
+			if (released && heap->can_release && !heap->connection->lost) {
+				tell_daemon(heap, IPC_RELEASE, top * HEAP_GRANULE,
+					    (i - top) * HEAP_GRANULE);
+			}
+			top = i + 1;
+			released = false;
+		} else if (heap->granules[i].resident) {
+			release_granule(heap, i);
+			released = true;
 		}
 	}
 	heap->idle_granules = 0;
-	if (top < heap->committed && !heap->connection->lost) {
-		heap->committed = top;
-		tell_daemon(heap, IPC_TRIM, top, 0);
+	if (top * HEAP_GRANULE < heap->committed && !heap->connection->lost) {
+		heap->committed = top * HEAP_GRANULE;
+		tell_daemon(heap, IPC_TRIM, heap->committed, 0);
 	}
+	mapping_resize(&heap->mapping, heap->committed);
 }
 
 static uint64_t
@@ -241,7 +250,7 @@ place_block(struct heap *heap, uint64_t bytes, struct heap_block *block)
 	struct extent *extent = &block->extent;
 	int rc = -ENOSPC;
 
-	if (bytes <= heap->bytes) {
+	if (bytes <= heap->mapping.bytes) {
 		rc = extents_take(&heap->space, roundup(MAX(bytes, 1), IPC_CACHE_LINE),
 				  bytes >= HEAP_GRANULE ? HEAP_GRANULE : IPC_CACHE_LINE, extent);
 	}
@@ -251,8 +260,8 @@ place_block(struct heap *heap, uint64_t bytes, struct heap_block *block)
 			       : fail(-ENOMEM,
 				      "The sml heap of %" PRIu64 " MiB is too full for %" PRIu64
 				      " more bytes; free some buffers, or raise the daemon's "
-				      "heap limit.",
-				      heap->bytes / MIB, bytes);
+				      "limits.heap_mib_per_client and 'ulimit -f'.",
+				      heap->mapping.bytes / MIB, bytes);
 	}
 	for (uint64_t i = extent->offset / HEAP_GRANULE; i < end_granule(*extent); i++) {
 		heap->idle_granules -=
@@ -267,6 +276,8 @@ place_block(struct heap *heap, uint64_t bytes, struct heap_block *block)
 	if (rc != 0) {
 		give_back(heap, *extent);
 		release_idle_granules(heap);
+	} else {
+		LIST_INSERT_HEAD(&heap->blocks, block, entry);
 	}
 	return rc;
 }
@@ -274,6 +285,7 @@ place_block(struct heap *heap, uint64_t bytes, struct heap_block *block)
 int
 heap_alloc(struct heap *heap, uint64_t bytes, bool is_public, struct heap_block **block)
 {
+	bool had_idle;
 	int rc;
 
 	*block = calloc(1, sizeof(**block));
@@ -282,8 +294,13 @@ heap_alloc(struct heap *heap, uint64_t bytes, bool is_public, struct heap_block 
 	}
 	(*block)->is_public = is_public;
 	pthread_mutex_lock(&heap->lock);
+	had_idle = heap->idle_granules > 0;
 	rc = heap->connection->lost ? failure_raise(&heap->connection->failure)
 				    : place_block(heap, bytes, *block);
+	/* A refusal has released the idle granules, which may have been all that was in the way. */
+	if (rc == -ENOMEM && had_idle) {
+		rc = place_block(heap, bytes, *block);
+	}
 	pthread_mutex_unlock(&heap->lock);
 	if (rc != 0) {
 		free(*block);
@@ -296,6 +313,7 @@ static void
 free_unindexed(struct heap *heap, struct heap_block *block)
 {
 	pthread_mutex_lock(&heap->lock);
+	LIST_REMOVE(block, entry);
 	give_back(heap, block->extent);
 	if (heap->idle_granules > MAX_IDLE_GRANULES) {
 		release_idle_granules(heap);
@@ -371,24 +389,54 @@ heap_hold(struct heap *heap, const void *start, uint64_t bytes)
 	return block;
 }
 
-/* The switch is atomic, so no write by another thread is lost. Pages are copied when written. */
-static bool
-map_privately(struct heap *heap)
+/*
+ * The switch is atomic, so no write by another thread is lost. A page is copied only when it is
+ * written. Granules that are private already keep their copies.
+ */
+static void
+map_privately(struct heap *heap, uint64_t first, uint64_t end)
 {
-	return mmap(heap->base, heap->committed, PROT_READ | PROT_WRITE,
-		    MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, heap->fd, 0) != MAP_FAILED;
+	for (uint64_t stop = first; first < end; first = ++stop) {
+		while (stop < end && !heap->granules[stop].detached) {
+			heap->granules[stop++].detached = true;
+		}
+		if (stop > first) {
+			(void)mmap(heap->base + first * HEAP_GRANULE, (stop - first) * HEAP_GRANULE,
+				   PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE,
+				   heap->fd, (off_t)(first * HEAP_GRANULE));
+		}
+	}
 }
 
+/* Until a page is copied it shows the daemon's writes. That is better than being killed. */
+static void
+copy_if_room(struct heap *heap, struct extent extent)
+{
+	uint64_t end = end_granule(extent) * HEAP_GRANULE;
+
+	for (uint64_t at = extent.offset / HEAP_GRANULE * HEAP_GRANULE;
+	     at < end && memory_headroom("") >= end - at + SPARE_BYTES;
+	     at += IPC_MAX_COMMIT_BYTES) {
+		touch(heap->base + at, MIN(end - at, IPC_MAX_COMMIT_BYTES));
+	}
+}
+
+/* The daemon touches only the library's own blocks, and those of unfinished operations. */
 void
 heap_detach(struct heap *heap)
 {
+	const struct heap_block *block;
+
 	pthread_mutex_lock(&heap->lock);
-	if (!heap->detached && map_privately(heap)) {
-		heap->detached = true;
-		for (uint64_t i = 0; i < heap->committed / HEAP_GRANULE; i++) {
-			if (heap->granules[i].blocks > 0) {
-				touch(heap->base + i * HEAP_GRANULE, HEAP_GRANULE);
-			}
+	LIST_FOREACH (block, &heap->blocks, entry) {
+		uint64_t first = block->extent.offset / HEAP_GRANULE,
+			 end = end_granule(block->extent);
+
+		if (!block->is_public || block->operations > 0) {
+			map_privately(heap, first, end);
+		}
+		if (block->operations > 0) {
+			copy_if_room(heap, block->extent);
 		}
 	}
 	pthread_mutex_unlock(&heap->lock);
@@ -398,9 +446,7 @@ void
 heap_disown(struct heap *heap)
 {
 	if (heap->fd >= 0) {
-		if (!heap->detached) {
-			map_privately(heap);
-		}
+		map_privately(heap, 0, heap->committed / HEAP_GRANULE);
 		close(heap->fd);
 		heap->fd = -1;
 	}

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* The ways into a group: a join, a split and a shrink. */
+#include "libsmlclient/device/watchdog.h"
+#include "libsmlclient/leave.h"
+#include "libsmlclient/meeting.h"
 #include "libsmlclient/progress.h"
 #include "libsmlclient/token.h"
 #include "libsmlclient/wait.h"
@@ -58,40 +61,89 @@ attach_rings(struct sml_group *group, const struct exchange *exchange)
 	madvise(rings, sizeof(*rings), MADV_DONTFORK);
 	group->rings = rings;
 	group->lanes = exchange->reply.joined.lanes;
+	group->features = exchange->reply.joined.features;
+	group->first_lane = exchange->reply.joined.first_lane;
 	group->hosts = exchange->reply.joined.hosts;
 	group->mark_bytes = exchange->reply.joined.mark_bytes;
 	group->min_window_bytes = exchange->reply.joined.min_window_bytes;
+	group->bytes_in_flight = exchange->reply.joined.bytes_in_flight;
 	group->silence.checked_ns = clock_now_ns();
 	wait_ask_for_wakeup(group, false);
 	return 0;
 }
 
+/* Lock held. */
+static int
+ask_daemon(struct sml_group *group, struct exchange *exchange)
+{
+	struct connection *connection = &group->client->connection;
+	int rc = resolve(group);
+
+	rc = rc != 0 ? rc : meeting_check_token(group->client, &group->options.join);
+	if (rc == 0 && group->options.join.features & IPC_JOIN_RACKS &&
+	    !(group->client->features & IPC_HAS_RACKS)) {
+		rc = fail(-EOPNOTSUPP, "SML_RACKS is 1, but this host's daemon is of release 0.1.0 "
+				       "and knows no racks. Upgrade it, or unset SML_RACKS.");
+	}
+	if (rc == 0) {
+		/* Sent under the lock, so that an abort or a leave cannot overtake it. */
+		exchange->request.join = group->options.join;
+		exchange->request.join.features |= IPC_FEATURES;
+		group->state = GROUP_JOINING;
+		rc = connection_send(connection, exchange);
+	}
+	if (rc == 0) {
+		group_unlock(group);
+		rc = connection_await(connection, exchange);
+		group_lock(group);
+	}
+	return rc;
+}
+
+/* Whether the join has somewhere else to try. It can be cancelled meanwhile. Lock held. */
+static bool
+look_elsewhere(struct sml_group *group)
+{
+	struct options options = group->options;
+	bool found;
+
+	group->state = GROUP_RESOLVING;
+	group_unlock(group);
+	found = meeting_try_elsewhere(&options);
+	group_lock(group);
+	group->options = options;
+	return found && !group->stopping;
+}
+
+static void
+remember_route(const struct sml_group *group)
+{
+	pthread_mutex_lock(&group->client->lock);
+	copy_text(group->client->last_rendezvous, IPC_ADDRESS_BYTES,
+		  group->options.join.rendezvous);
+	pthread_mutex_unlock(&group->client->lock);
+}
+
 static int
 run_join(struct sml_group *group)
 {
-	struct connection *connection = &group->client->connection;
 	struct exchange exchange = {.request = {.type = IPC_JOIN, .member = group->member}};
 	int rc;
 
 	group_lock(group);
-	rc = resolve(group);
-	if (rc == 0) {
-		/* Sent under the lock, so that an abort or a leave cannot overtake it. */
-		exchange.request.join = group->options.join;
-		group->state = GROUP_JOINING;
-		rc = connection_send(connection, &exchange);
-	}
-	if (rc == 0) {
-		group_unlock(group);
-		rc = connection_await(connection, &exchange);
-		group_lock(group);
-	}
+	meeting_choose_port(group->client, &group->options);
+	do {
+		rc = ask_daemon(group, &exchange);
+	} while (rc == -ENXIO && look_elsewhere(group));
+	rc = rc == -ENXIO ? -EHOSTUNREACH : rc;
 	if (rc == 0) {
 		rc = attach_rings(group, &exchange);
 	}
 	if (rc != 0) {
 		failure_save(&group->failure, rc);
 		options_return_number(&group->options);
+	} else if (group->hosts > 1) {
+		remember_route(group);
 	}
 	group->state = rc == 0 ? GROUP_JOINED : GROUP_REFUSED;
 	if (group->join_request != NULL) {
@@ -115,7 +167,7 @@ join(struct sml_client *client, const struct options *options, struct sml_group 
 	}
 	rc = run_join(made);
 	if (rc != 0) {
-		group_discard(made);
+		leave_and_free(made);
 		return rc;
 	}
 	*group = made;
@@ -181,7 +233,7 @@ sml_group_join_async(sml_client *client, const struct sml_group_opts *opts, sml_
 		free(*request);
 		*request = NULL;
 		options_return_number(&options);
-		group_discard(made);
+		leave_and_free(made);
 	}
 	return rc;
 }
@@ -202,11 +254,12 @@ join_color(struct sml_group *parent, const struct split_entry *entries, struct s
 {
 	const struct ipc_join *old = &parent->options.join;
 	const struct split_entry *own = &entries[old->rank], *first = own;
-	struct options options = {.join = *old, .bf16_wire = parent->options.bf16_wire};
+	struct options options = {.join = *old, .wire = parent->options.wire};
 	char suffix[16];
 	int length = snprintf(suffix, sizeof(suffix), "/%" PRId32, own->color);
 	int rc;
 
+	copy_text(options.known_host, HOST_NAME_BYTES, parent->options.known_host);
 	options.join.rank = 0;
 	options.join.size = 0;
 	for (const struct split_entry *entry = entries; entry < entries + old->size; entry++) {
@@ -273,12 +326,16 @@ sml_group_shrink(sml_group *group, const int *exclude, int exclude_count, sml_gr
 		}
 		exchange.request.excluded[rank / 8] |= (uint8_t)(1 << rank % 8);
 	}
+	group_lock(group);
+	watchdog_release(group);
+	group_unlock(group);
 	exchange.request.member = group->member;
 	rc = connection_call(&group->client->connection, &exchange);
 	if (rc != 0) {
 		return rc;
 	}
 	options.join = exchange.reply.survivors;
-	options.bf16_wire = group->options.bf16_wire;
+	options.join.host_tag = 0; /* they meet at another daemon than the token's */
+	options.wire = group->options.wire;
 	return join(group->client, &options, shrunk);
 }

@@ -1,9 +1,14 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "libsmlclient/launcher.h"
 
-#include "libsmlclient/client.h"
+#include "ipc/network.h"
+#include "libsmlclient/environment.h"
 
+#include <errno.h>
+#include <inttypes.h>
+#include <stdbool.h>
 #include <stdio.h>
+#include <string.h>
 
 /* Innermost first: srun may start mpirun or torchrun, whose ranks inherit its variables. */
 static const struct launcher launchers[] = {
@@ -43,7 +48,6 @@ append_variable(char *name, size_t bytes, const char *variable)
 {
 	const char *value = variable != NULL ? environment(variable) : NULL;
 	size_t used = strlen(name);
-	uint64_t hash = UINT64_C(0xcbf29ce484222325);
 
 	if (value == NULL) {
 		return;
@@ -52,10 +56,7 @@ append_variable(char *name, size_t bytes, const char *variable)
 		snprintf(name + used, bytes - used, "-%s", value);
 		return;
 	}
-	for (; *value != '\0'; value++) {
-		hash = (hash ^ (unsigned char)*value) * UINT64_C(0x100000001b3);
-	}
-	snprintf(name + used, bytes - used, "-%016" PRIx64, hash);
+	snprintf(name + used, bytes - used, "-%016" PRIx64, hash_text(HASH_START, value));
 }
 
 void

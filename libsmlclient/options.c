@@ -1,13 +1,13 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "libsmlclient/options.h"
 
-#include "libsmlclient/client.h"
+#include "ipc/network.h"
+#include "libsmlclient/environment.h"
+#include "libsmlclient/failure.h"
 #include "libsmlclient/launcher.h"
 #include "libsmlclient/number.h"
 #include "libsmlclient/token.h"
 
-#include <arpa/inet.h>
-#include <netdb.h>
 #include <stdio.h>
 
 #define DEFAULT_TIMEOUT_MS (30 * 60 * 1000)
@@ -23,7 +23,7 @@ struct choice {
 };
 
 static const struct choice wire_choice = {
-	"wire", "SML_WIRE", {"exact", "bf16"}, "exact or bf16", SML_WIRE_EXACT};
+	"wire", "SML_WIRE", {"exact", "bf16", "int8"}, "exact, bf16 or int8", SML_WIRE_EXACT};
 static const struct choice aggregators_choice = {"aggregators",
 						 "SML_AGGREGATORS",
 						 {"off", "try", "require"},
@@ -34,6 +34,7 @@ static const struct choice switchml_choice = {"switchml",
 					      {"off", "try", "require"},
 					      "off, try or require",
 					      SML_OFFLOAD_OFF};
+static const struct choice racks_choice = {"racks", "SML_RACKS", {"0", "1"}, "0 or 1", 1};
 
 /* Joins under a default name that have succeeded or are under way. */
 static _Atomic unsigned g_numbered_joins;
@@ -65,11 +66,13 @@ read_choices(struct options *options, const struct sml_group_opts *opts)
 	int wire = read_choice(&wire_choice, opts->wire);
 	int aggregators = read_choice(&aggregators_choice, opts->aggregators);
 	int switchml = read_choice(&switchml_choice, opts->switchml);
+	int racks = read_choice(&racks_choice, 0);
 
-	options->bf16_wire = wire == SML_WIRE_BF16;
+	options->wire = (unsigned)(wire - SML_WIRE_EXACT);
 	options->join.aggregators = (uint8_t)aggregators;
 	options->join.switchml = (uint8_t)switchml;
-	return wire < 0 || aggregators < 0 || switchml < 0 ? -EINVAL : 0;
+	options->join.features = racks > 1 ? IPC_JOIN_RACKS : 0;
+	return wire < 0 || aggregators < 0 || switchml < 0 || racks < 0 ? -EINVAL : 0;
 }
 
 static bool
@@ -156,39 +159,22 @@ read_timeout(struct ipc_join *join, int given)
 static int
 parse_rendezvous(struct options *options, const char *text, const char *source)
 {
-	size_t length = strcspn(text, ": \t\r\n/");
-	uint64_t port = 0;
-
-	if (length == 0 || length >= sizeof(options->host) ||
-	    (text[length] != '\0' &&
-	     (text[length] != ':' || !parse_between(text + length + 1, 1, UINT16_MAX, &port)))) {
-		return fail(
-			-EINVAL,
-			"%s is '%s'; the rendezvous must be HOST or HOST:PORT, with a host name or "
-			"an IPv4 address.",
-			source, text);
+	if (!host_port_split(text, options->host, sizeof(options->host), &options->port)) {
+		return fail(-EINVAL,
+			    "%s is '%s'; the rendezvous must be HOST or HOST:PORT, with a host "
+			    "name, an IPv4 address or an IPv6 address in brackets.",
+			    source, text);
 	}
-	copy_text(options->host, length + 1, text);
-	options->port = (uint16_t)port;
 	return 0;
 }
 
 static int
-read_rendezvous(struct options *options, const struct sml_group_opts *opts)
+read_launchers_rendezvous(struct options *options)
 {
 	static const char *const hosts[] = {"SML_RENDEZVOUS", "MASTER_ADDR", NULL};
 	static const char *const lists[] = {"SLURM_STEP_NODELIST", "SLURM_JOB_NODELIST", NULL};
-	const char *text = environment("SML_TOKEN");
+	const char *text;
 
-	if (opts->token != NULL) {
-		return token_parse(opts->token->text, "The option token", &options->join);
-	}
-	if (opts->rendezvous != NULL && opts->rendezvous[0] != '\0') {
-		return parse_rendezvous(options, opts->rendezvous, "The option rendezvous");
-	}
-	if (text != NULL) {
-		return token_parse(text, "SML_TOKEN", &options->join);
-	}
 	for (const char *const *variable = hosts; *variable != NULL; variable++) {
 		text = environment(*variable);
 		if (text != NULL) {
@@ -207,6 +193,35 @@ read_rendezvous(struct options *options, const struct sml_group_opts *opts)
 		}
 	}
 	return 0;
+}
+
+void
+options_known_host(char host[HOST_NAME_BYTES])
+{
+	struct options options = {0};
+
+	copy_text(host, HOST_NAME_BYTES,
+		  read_launchers_rendezvous(&options) == 0 ? options.host : "");
+}
+
+static int
+read_rendezvous(struct options *options, const struct sml_group_opts *opts)
+{
+	bool has_host = opts->rendezvous != NULL && opts->rendezvous[0] != '\0';
+	const char *text = environment("SML_TOKEN");
+
+	if (!has_host || !host_port_split(opts->rendezvous, options->known_host, HOST_NAME_BYTES,
+					  &(uint16_t){0})) {
+		options_known_host(options->known_host);
+	}
+	if (opts->token != NULL) {
+		return token_parse(opts->token->text, "The option token", &options->join);
+	}
+	if (has_host) {
+		return parse_rendezvous(options, opts->rendezvous, "The option rendezvous");
+	}
+	return text != NULL ? token_parse(text, "SML_TOKEN", &options->join)
+			    : read_launchers_rendezvous(options);
 }
 
 static int
@@ -260,8 +275,8 @@ options_return_number(const struct options *options)
 int
 options_resolve(struct options *options)
 {
-	const struct addrinfo hints = {.ai_family = AF_INET, .ai_socktype = SOCK_STREAM};
-	char *address = options->join.rendezvous;
+	const struct addrinfo hints = {.ai_socktype = SOCK_STREAM};
+	char address[INET6_ADDRSTRLEN];
 	struct addrinfo *found;
 	int rc;
 
@@ -270,19 +285,14 @@ options_resolve(struct options *options)
 	}
 	rc = getaddrinfo(options->host, NULL, &hints, &found);
 	if (rc != 0) {
-		return fail(
-			-EHOSTUNREACH,
-			"The rendezvous host '%s' has no IPv4 address (%s); set SML_RENDEZVOUS to "
-			"a host that runs smld.",
-			options->host, gai_strerror(rc));
+		return fail(-EHOSTUNREACH,
+			    "The rendezvous host '%s' has no address (%s); set SML_RENDEZVOUS to "
+			    "a host that runs smld.",
+			    options->host, gai_strerror(rc));
 	}
-	inet_ntop(AF_INET, &((struct sockaddr_in *)found->ai_addr)->sin_addr, address,
-		  INET_ADDRSTRLEN);
+	network_text(network_choose(found)->ai_addr, address);
 	freeaddrinfo(found);
-	if (options->port != 0) {
-		snprintf(address + strlen(address), IPC_ADDRESS_BYTES - INET_ADDRSTRLEN, ":%u",
-			 options->port);
-	}
+	host_port_join(options->join.rendezvous, IPC_ADDRESS_BYTES, address, options->port);
 	options->host[0] = '\0';
 	return 0;
 }

@@ -8,11 +8,12 @@
 #define HOST_NAME_BYTES 256
 
 struct options {
-	struct ipc_join join;	    /* without its rendezvous while `host` is set */
-	char host[HOST_NAME_BYTES]; /* still to be resolved */
-	uint16_t port;		    /* 0: that of this rank's daemon */
-	bool bf16_wire;
-	bool numbered; /* the name holds this process's count of joins */
+	struct ipc_join join;		  /* without its rendezvous while `host` is set */
+	char host[HOST_NAME_BYTES];	  /* still to be resolved */
+	uint16_t port;			  /* 0: that of this rank's daemon */
+	char known_host[HOST_NAME_BYTES]; /* with a token: where else its daemon may be */
+	unsigned wire;			  /* an enum wire, whose order is that of enum sml_wire */
+	bool numbered;			  /* the name holds this process's count of joins */
 };
 
 /* opts may be NULL. */
@@ -23,3 +24,6 @@ void options_return_number(const struct options *options);
 
 /* Makes one attempt to turn `host` into the join's rendezvous. */
 int options_resolve(struct options *options);
+
+/* The rendezvous host that the environment names, else "". */
+void options_known_host(char host[HOST_NAME_BYTES]);

@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* sml_post(): gives a checked call its staging memory and its place in the queue. */
+#include "libsmlclient/abort.h"
+#include "libsmlclient/arguments.h"
 #include "libsmlclient/device/stream.h"
 #include "libsmlclient/progress.h"
 #include "libsmlclient/staging.h"
@@ -7,8 +9,13 @@
 
 #define MIN_ARENA_BYTES (2 * MIB)
 
-/* A window that stays in the cache between the copy and the daemon's read. */
-static const struct staging_sizes host_sizes = {.window = MIB, .step = 256 * KIB};
+/* The least window stays in the cache between the copy and the daemon's read. */
+#define MIN_WINDOW_BYTES MIB
+#define MAX_WINDOW_BYTES (32 * MIB)
+#define STEP_BYTES (256 * KIB)
+/* Data stays in the window for one round trip, and for more while queues stand or packets are lost.
+ */
+#define WINDOW_ROUND_TRIPS 3
 
 /* A transfer may wait long for its peer, so it shares its space with nothing. */
 static int
@@ -61,14 +68,26 @@ enqueue(struct sml_request *request)
 }
 
 static int
+reserve_window(struct sml_request *request, uint64_t bytes)
+{
+	request->staging = (struct staging){0};
+	staging_plan(request, (struct staging_sizes){bytes, STEP_BYTES});
+	if (request->staging.bytes == 0) {
+		return 0;
+	}
+	return call_is_transfer(&request->call) ? reserve_transfer_space(request)
+						: reserve_collective_space(request);
+}
+
+static int
 post_on_host(struct sml_request *request)
 {
-	int rc = 0;
+	uint64_t bytes = (uint64_t)WINDOW_ROUND_TRIPS * request->group->bytes_in_flight;
+	int rc = reserve_window(request, MIN(MAX(bytes, MIN_WINDOW_BYTES), MAX_WINDOW_BYTES));
 
-	staging_plan(request, host_sizes);
-	if (request->staging.bytes > 0) {
-		rc = call_is_transfer(&request->call) ? reserve_transfer_space(request)
-						      : reserve_collective_space(request);
+	if (rc == -ENOMEM && bytes > MIN_WINDOW_BYTES) {
+		request->group->bytes_in_flight = 0;
+		rc = reserve_window(request, MIN_WINDOW_BYTES);
 	}
 	return rc != 0 ? rc : enqueue(request);
 }
@@ -93,7 +112,7 @@ post_on_device(struct sml_request *request, void *stream)
 		group_unlock(request->group);
 		is_queued = stream_queue_commands(request, stream) == 0;
 		if (!is_queued) {
-			group_abort(request->group, sml_last_error());
+			abort_group(request->group, sml_last_error());
 		}
 		group_lock(request->group);
 		if (!is_queued) {
@@ -121,7 +140,7 @@ sml_post(sml_group *group, const struct sml_call *call, sml_request **request)
 				       "sml_call");
 	}
 	if (rc == 0) {
-		rc = request_create(group, &given, &made);
+		rc = arguments_read(group, &given, &made);
 	}
 	if (rc != 0) {
 		return rc;

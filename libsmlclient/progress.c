@@ -2,6 +2,7 @@
 #include "libsmlclient/progress.h"
 
 #include "libsmlclient/device/stream.h"
+#include "libsmlclient/device/watchdog.h"
 #include "libsmlclient/staging.h"
 
 #include <sys/eventfd.h>
@@ -80,6 +81,7 @@ dequeue(struct sml_group *group, struct sml_request *request)
 	}
 	TAILQ_REMOVE(&queue->active, request, entry);
 	queue->active_count--;
+	request->op = NULL;
 	if (call_is_transfer(&request->call)) {
 		group->free_slots[group->free_slot_count++] = (uint16_t)request->number;
 	} else if (uses_arena(request)) {
@@ -93,6 +95,9 @@ retire(struct sml_group *group, struct sml_request *request, int result)
 	if (result == 0 && request->received != NULL) {
 		*request->received = request->message_bytes / dtype_bytes(request->call.dtype);
 	}
+	if (result == 0 && request->source != NULL) {
+		*request->source = request->sender;
+	}
 	group->unfinished--;
 	group->unfinished_async -= request->is_async;
 	group->unfinished_long -= is_long(request);
@@ -100,7 +105,7 @@ retire(struct sml_group *group, struct sml_request *request, int result)
 	progress_finish(group, request, result);
 }
 
-/* With an error, gives up on the streams. */
+/* Finishes the requests whose streams have ended. With an error, also fails the others. */
 static bool
 settle(struct sml_group *group, int error)
 {
@@ -133,7 +138,8 @@ ring_doorbell(struct sml_group *group)
 	/* Pairs with a lane that sets `asleep` and then looks for work once more. */
 	atomic_thread_fence(memory_order_seq_cst);
 	for (uint32_t lane = 0; lane < group->lanes; lane++) {
-		if (atomic_load_explicit(&group->rings->lanes[lane].asleep, memory_order_relaxed)) {
+		if (atomic_load_explicit(&IPC_LANE(group->rings, lane)->asleep,
+					 memory_order_relaxed)) {
 			eventfd_write(group->client->doorbell_fd, 1);
 			return;
 		}
@@ -199,6 +205,7 @@ activate(struct sml_group *group, struct sml_request *request, struct ipc_op *op
 	TAILQ_INSERT_TAIL(&queue->active, request, entry);
 	queue->active_count++;
 	request->op = op;
+	atomic_store_explicit(&op->timeout_ms, request->timeout_ms, memory_order_relaxed);
 	take_input(request);
 	staging_describe(request, &op->descriptor);
 	publish_ready(request);
@@ -241,7 +248,7 @@ find_space(struct sml_group *group, struct sml_request *request)
 
 /* The daemon works in order, so only the newest active collective is ever being filled. */
 static bool
-feed_collectives(struct sml_group *group)
+submit_collectives(struct sml_group *group)
 {
 	struct queue_state *queue = &group->queues[QUEUE_COLLECTIVES];
 	struct sml_request *request = TAILQ_LAST(&queue->active, request_list);
@@ -271,7 +278,7 @@ slowest_position(const struct sml_group *group)
 	uint64_t slowest = 0;
 
 	for (uint32_t lane = 0; lane < group->lanes; lane++) {
-		uint64_t position = atomic_load_explicit(&group->rings->lanes[lane].position,
+		uint64_t position = atomic_load_explicit(&IPC_LANE(group->rings, lane)->position,
 							 memory_order_acquire);
 
 		if (lane == 0 || !ipc_position_reached(position, slowest)) {
@@ -303,8 +310,11 @@ drain_collectives(struct sml_group *group)
 static void
 post_transfer(struct sml_group *group, struct sml_request *request)
 {
-	struct ipc_lane *lane = &group->rings->lanes[ipc_transfer_lane(
-		group->options.join.rank, (uint32_t)request->call.root, group->lanes)];
+	uint32_t rank = group->options.join.rank, peer = (uint32_t)request->call.root;
+	bool sends = request->call.collective == COLLECTIVE_SEND;
+	uint32_t index = ipc_transfer_lane(sends ? rank : peer, sends ? peer : rank, request->tag,
+					   group->lanes, group->features, group->first_lane);
+	struct ipc_lane *lane = IPC_LANE(group->rings, index);
 	uint32_t queued = atomic_load_explicit(&lane->transfers_queued, memory_order_relaxed);
 	uint16_t slot = group->free_slots[--group->free_slot_count];
 	struct ipc_transfer *transfer = &group->rings->transfers[slot];
@@ -318,7 +328,7 @@ post_transfer(struct sml_group *group, struct sml_request *request)
 }
 
 static bool
-feed_transfers(struct sml_group *group, struct queue_state *queue)
+submit_transfers(struct sml_group *group, struct queue_state *queue)
 {
 	struct sml_request *request;
 	bool moved = false;
@@ -349,6 +359,9 @@ drain_transfers(struct sml_group *group, struct queue_state *queue)
 			uint64_t message_bytes = transfer->message_bytes;
 
 			request->message_bytes = MIN(request->message_bytes, message_bytes);
+		}
+		if (finished > 0 && call_has_any_source(&request->call)) {
+			request->sender = (int)transfer->source;
 		}
 		moved |= drain(group, request, finished);
 	}
@@ -384,12 +397,12 @@ notice_failure(struct sml_group *group)
 }
 
 static void
-fail_list(struct sml_group *group, struct request_list *list)
+fail_list(struct sml_group *group, struct request_list *list, bool holds_streams)
 {
 	struct sml_request *request;
 
 	while ((request = TAILQ_FIRST(list)) != NULL) {
-		if (request->channel != NULL) {
+		if (request->channel != NULL && !holds_streams) {
 			stream_drain(request, IPC_ALL_MARKS);
 		}
 		dequeue(group, request);
@@ -401,6 +414,7 @@ static void
 fail_unfinished(struct sml_group *group)
 {
 	const struct connection *connection = &group->client->connection;
+	bool holds_streams;
 
 	/* What the daemon finished before the failure has still succeeded. */
 	while (drain_all(group)) {
@@ -408,10 +422,11 @@ fail_unfinished(struct sml_group *group)
 	if (connection->lost && connection->hung && group->unfinished > 0) {
 		heap_detach(&group->client->heap);
 	}
+	holds_streams = watchdog_hold(group);
 	for (struct queue_state *queue = group->queues; queue < group->queues + QUEUE_COUNT;
 	     queue++) {
-		fail_list(group, &queue->active);
-		fail_list(group, &queue->waiting);
+		fail_list(group, &queue->active, holds_streams);
+		fail_list(group, &queue->waiting, holds_streams);
 	}
 }
 
@@ -425,9 +440,9 @@ progress_run(struct sml_group *group)
 		moved = true;
 	} else if (group->failure.code == 0) {
 		moved |= drain_all(group);
-		moved |= feed_collectives(group);
-		moved |= feed_transfers(group, &group->queues[QUEUE_SENDS]);
-		moved |= feed_transfers(group, &group->queues[QUEUE_RECEIVES]);
+		moved |= submit_collectives(group);
+		moved |= submit_transfers(group, &group->queues[QUEUE_SENDS]);
+		moved |= submit_transfers(group, &group->queues[QUEUE_RECEIVES]);
 	}
 	if (moved) {
 		progress_announce(group);

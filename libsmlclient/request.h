@@ -43,6 +43,7 @@ struct sml_request {
 	struct call call;
 	int32_t tag;
 	size_t *received;
+	int *source;
 	struct side in, out;
 	struct staging staging;
 	struct heap_block *block; /* freed with the request */
@@ -55,9 +56,11 @@ struct sml_request {
 
 	/* Guarded by the group's lock. */
 	TAILQ_ENTRY(sml_request) entry;
-	struct ipc_op *op;	/* NULL until the daemon can see it */
+	struct ipc_op *op;	/* NULL unless the daemon can see it */
 	uint32_t number;	/* a collective's place in the order, or a transfer's slot */
 	uint64_t message_bytes; /* of a receive, once known; else its buffer's */
+	int timeout_ms;		/* as sml_set_timeout() takes it */
+	int sender;		/* of a receive, once known */
 	bool finished;
 	int result; /* 0, or the code of the group's failure */
 
@@ -65,10 +68,6 @@ struct sml_request {
 };
 
 TAILQ_HEAD(request_list, sml_request);
-
-/* Checks a call's arguments, and holds its sml_alloc() buffers. */
-int request_create(struct sml_group *group, const struct sml_call *given,
-		   struct sml_request **request);
 
 void request_drop_buffers(struct sml_request *request);
 

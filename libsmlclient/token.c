@@ -1,30 +1,48 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "libsmlclient/token.h"
 
-#include "libsmlclient/client.h"
+#include "libsmlclient/failure.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/random.h>
 
 #define PREFIX "sml1/"
 #define SECRET_DIGITS (IPC_SECRET_BYTES - 1)
 
-int
-sml_token_create(sml_client *client, struct sml_token *token)
-{
-	uint64_t secret[2];
-	int rc = token != NULL ? client_check(client) : fail_null("token");
+/* A secret that starts with this goes on with its daemon's host tag. The other 80 bits are random.
+ */
+#define TAGGED "7a66ed"
+#define TAG_DIGITS 6
 
-	if (rc != 0) {
-		return rc;
-	}
+int
+token_make(const char *address, uint32_t host_tag, struct sml_token *token)
+{
+	char digits[IPC_SECRET_BYTES];
+	uint64_t secret[2];
+
 	if (getrandom(secret, sizeof(secret), 0) != sizeof(secret)) {
 		return fail_errno("get random bytes for a token");
 	}
 	memset(token, 0, sizeof(*token));
-	snprintf(token->text, sizeof(token->text), PREFIX "%s/%016" PRIx64 "%016" PRIx64,
-		 client->address, secret[0], secret[1]);
+	if (host_tag != 0) {
+		snprintf(digits, sizeof(digits), TAGGED "%06x%04x%016" PRIx64, host_tag & 0xffffff,
+			 (uint16_t)secret[0], secret[1]);
+	} else {
+		snprintf(digits, sizeof(digits), "%016" PRIx64 "%016" PRIx64, secret[0], secret[1]);
+	}
+	snprintf(token->text, sizeof(token->text), PREFIX "%s/%s", address, digits);
 	return 0;
+}
+
+static uint32_t
+tag_of(const char *secret)
+{
+	char digits[TAG_DIGITS + 1];
+
+	copy_text(digits, sizeof(digits), secret + strlen(TAGGED));
+	return strncmp(secret, TAGGED, strlen(TAGGED)) == 0 ? (uint32_t)strtoul(digits, NULL, 16)
+							    : 0;
 }
 
 int
@@ -33,7 +51,7 @@ token_parse(const char *text, const char *source, struct ipc_join *join)
 	if (strnlen(text, SML_TOKEN_BYTES) < SML_TOKEN_BYTES &&
 	    strncmp(text, PREFIX, strlen(PREFIX)) == 0) {
 		const char *address = text + strlen(PREFIX);
-		size_t length = strspn(address, "0123456789.:");
+		size_t length = strspn(address, IPC_ADDRESS_CHARACTERS);
 		const char *secret = address + length + 1;
 
 		if (length < sizeof(join->rendezvous) && address[length] == '/' &&
@@ -41,6 +59,7 @@ token_parse(const char *text, const char *source, struct ipc_join *join)
 		    secret[SECRET_DIGITS] == '\0') {
 			copy_text(join->rendezvous, length + 1, address);
 			memcpy(join->secret, secret, sizeof(join->secret));
+			join->host_tag = tag_of(secret);
 			return 0;
 		}
 	}

@@ -3,6 +3,10 @@
 #pragma once
 
 #include "ipc/messages.h"
+#include "sml.h"
 
 /* Sets the join's rendezvous and secret. source names where the text came from. */
 int token_parse(const char *text, const char *source, struct ipc_join *join);
+
+/* With a fresh secret. host_tag may be 0. */
+int token_make(const char *address, uint32_t host_tag, struct sml_token *token);

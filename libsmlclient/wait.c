@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "libsmlclient/wait.h"
 
+#include "libsmlclient/abort.h"
+#include "libsmlclient/device/watchdog.h"
 #include "libsmlclient/progress.h"
 #include "libsmlclient/staging.h"
 
@@ -8,7 +10,7 @@
 #include <signal.h>
 #include <sys/prctl.h>
 
-/* Longer than a small operation takes, which so needs no system call. */
+/* A small operation finishes within this time, so its wait needs no system call. */
 #define SPIN_NS (100 * NS_PER_US)
 #define DISTANT_OPS (UINT32_C(1) << 30)
 
@@ -18,8 +20,9 @@
 #define DEVICE_CHECK_NS NS_PER_S
 #define TIMER_SLACK_NS (10 * NS_PER_US)
 
-void
-wait_check_daemon(struct sml_group *group, uint64_t now_ns)
+/* Notices a dead or hung daemon, for progress_run() to act on. Cheap to call often. */
+static void
+check_daemon(struct sml_group *group, uint64_t now_ns)
 {
 	struct connection *connection = &group->client->connection;
 	uint32_t heartbeat;
@@ -83,7 +86,7 @@ take_turns(struct sml_group *group, bool idle)
 	pthread_mutex_lock(&group->lock);
 }
 
-/* Returns whether it found work instead, or was woken. */
+/* Sleeps unless there is work. Returns whether there was work or a wake-up. */
 static bool
 sleep_on_rings(struct sml_group *group, uint64_t timeout_ns)
 {
@@ -121,7 +124,7 @@ pause_between_runs(struct sml_group *group, bool moved, uint64_t *busy_ns, uint6
 		take_turns(group, !moved);
 		return true;
 	}
-	wait_check_daemon(group, now_ns);
+	check_daemon(group, now_ns);
 	if (group->unfinished_on_device > 0) {
 		sleep_ns = MIN(SPIN_NS / 4 + (now_ns - *busy_ns) / DEVICE_POLL_FRACTION,
 			       MAX_DEVICE_POLL_NS);
@@ -154,7 +157,7 @@ check_device(struct sml_group *group)
 		device.driver->leave();
 	}
 	if (rc != 0) {
-		group_abort(group, sml_last_error());
+		abort_group(group, sml_last_error());
 	}
 	group_lock(group);
 	group->waiters++;
@@ -182,7 +185,7 @@ wait_for(struct sml_group *group, const struct sml_request *request, uint64_t de
 		check_device(group);
 		if (!is_done(group, request) &&
 		    !pause_between_runs(group, moved, &busy_ns, deadline_ns)) {
-			wait_check_daemon(group, clock_now_ns());
+			check_daemon(group, clock_now_ns());
 			break;
 		}
 	}
@@ -242,19 +245,43 @@ sml_test(sml_request *request)
 	return sml_wait(request, 0);
 }
 
-bool
-wait_thread_has_work(const struct sml_group *group)
+int
+sml_set_timeout(sml_request *request, int timeout_ms)
 {
-	uint32_t active = 0;
+	int rc = request != NULL ? group_check(request->group) : fail_null("request");
 
-	if (group->waiters > 0 || group->unfinished_async + group->unfinished_on_device == 0) {
-		return false;
+	if (rc != 0) {
+		return rc;
 	}
-	for (int i = 0; i < QUEUE_COUNT; i++) {
-		active += group->queues[i].active_count;
+	if (timeout_ms < -1) {
+		return fail(-EINVAL, "timeout_ms is %d; use -1 for no limit.", timeout_ms);
 	}
-	return group->event_fd >= 0 || group->unfinished_on_device > 0 ||
-	       group->unfinished_long > 0 || active < group->unfinished;
+	group_lock(request->group);
+	if (request == request->group->join_request) {
+		rc = fail(-EINVAL, "A join's timeout is set in its options.");
+	}
+	request->timeout_ms = timeout_ms;
+	if (request->op != NULL) {
+		atomic_store_explicit(&request->op->timeout_ms, timeout_ms, memory_order_relaxed);
+	}
+	group_unlock(request->group);
+	return rc;
+}
+
+int
+sml_group_status(sml_group *group)
+{
+	int rc = group_check_joined(group);
+
+	if (rc != 0) {
+		return rc;
+	}
+	group_lock(group);
+	check_daemon(group, clock_now_ns());
+	progress_run(group);
+	rc = group->failure.code != 0 ? failure_raise(&group->failure) : 0;
+	group_unlock(group);
+	return rc;
 }
 
 void *
@@ -267,14 +294,16 @@ wait_in_background(void *argument)
 	prctl(PR_SET_TIMERSLACK, TIMER_SLACK_NS);
 	group_lock(group);
 	while (!group->stopping) {
-		if (wait_thread_has_work(group)) {
+		uint64_t idle_ns = watchdog_run(group);
+
+		if (group_thread_has_work(group)) {
 			bool moved = progress_run(group);
 
-			if (wait_thread_has_work(group)) {
+			if (group_thread_has_work(group)) {
 				pause_between_runs(group, moved, &busy_ns, NEVER);
 			}
 		} else {
-			event_wait(&group->changed, &group->lock, NEVER);
+			event_wait(&group->changed, &group->lock, idle_ns);
 			busy_ns = clock_now_ns();
 		}
 	}

@@ -4,9 +4,6 @@
 
 #include "libsmlclient/group.h"
 
-/* Notices a dead or hung daemon, for progress_run() to act on. Cheap to call often. */
-void wait_check_daemon(struct sml_group *group, uint64_t now_ns);
-
 /* Tells the daemon whether to wake sleepers once there is more to do. */
 void wait_ask_for_wakeup(struct sml_group *group, bool wanted);
 
@@ -21,5 +18,3 @@ int wait_start_thread(struct sml_group *group, void *(*run)(void *group));
 
 /* The thread's work: whatever would stall while no caller waits. Takes the lock itself. */
 void *wait_in_background(void *argument);
-
-bool wait_thread_has_work(const struct sml_group *group);

@@ -4,7 +4,7 @@
 CLIENT_SONAME := libsmlclient.so.0
 CLIENT_LIBRARY := $(BUILD)/lib/libsmlclient.so
 CLIENT_OBJECTS := $(call objects,$(wildcard libsmlclient/*.c libsmlclient/*/*.c) \
-	ipc/call.c ipc/socket.c)
+	$(wildcard ipc/*.c))
 CLIENT_PC := $(BUILD)/lib/pkgconfig/smlclient.pc
 # For a program in a folder beside lib/, with $(CLIENT_LIBRARY) among its prerequisites.
 CLIENT_LIBS = -L$(BUILD)/lib -lsmlclient -Wl,-rpath,'$$ORIGIN/../lib'
@@ -12,13 +12,16 @@ CLIENT_LIBS = -L$(BUILD)/lib -lsmlclient -Wl,-rpath,'$$ORIGIN/../lib'
 client_pc = sed -e 's|@INCLUDEDIR@|$(1)|' -e 's|@LIBDIR@|$(2)|' -e 's|@VERSION@|$(VERSION)|' \
 	libsmlclient/smlclient.pc.in
 
-$(BUILD)/obj/libsmlclient/%.o: PART_CFLAGS += -include libsmlclient/glibc.h \
-	-fno-semantic-interposition $(if $(SANITIZE),-DSANITIZED)
-
-# Before glibc 2.34, threads and dlopen() were in libraries of their own.
-$(CLIENT_LIBRARY).$(VERSION): private PART_LIBS = -shared -Wl,-soname,$(CLIENT_SONAME) \
-	-Wl,--version-script=libsmlclient/exports.map -Wl,-z,nodelete \
+# For a shared object with the client in it. Before glibc 2.34, threads and dlopen() were in
+# libraries of their own.
+CLIENT_CFLAGS := -include libsmlclient/glibc.h $(if $(SANITIZE),-DSANITIZED)
+CLIENT_LDFLAGS := -shared -Wl,-z,nodelete \
 	-Wl,--push-state,--no-as-needed -l:libpthread.so.0 -l:libdl.so.2 -Wl,--pop-state
+
+$(BUILD)/obj/libsmlclient/%.o: PART_CFLAGS += $(CLIENT_CFLAGS)
+
+$(CLIENT_LIBRARY).$(VERSION): private PART_LIBS = $(CLIENT_LDFLAGS) -Wl,-soname,$(CLIENT_SONAME) \
+	-Wl,--version-script=libsmlclient/exports.map
 $(CLIENT_LIBRARY).$(VERSION): $(CLIENT_OBJECTS) libsmlclient/exports.map
 	$(link)
 

@@ -1,10 +1,11 @@
 # SPDX-License-Identifier: Apache-2.0
 # smld, and the archive of its parts that the unit tests link.
 
-DAEMON_PACKAGES := libconfig jansson libevent libsodium libnghttp2 libsystemd
-DAEMON_LIBS = $(call pkg_libs,libdpdk $(DAEMON_PACKAGES)) -lm
+DAEMON_PACKAGES := libconfig jansson libevent libsodium libgcrypt libnghttp2 libsystemd
+DAEMON_LIBS = $(call pkg_libs,libdpdk $(DAEMON_PACKAGES)) -lrte_bus_vdev -lm
 DPDK_CFLAGS = $(call pkg_cflags,libdpdk) -DALLOW_EXPERIMENTAL_API
-DAEMON_SOURCES := $(filter-out daemon/main.c,$(wildcard ipc/*.c daemon/*.c daemon/*/*.c))
+DAEMON_SOURCES := $(filter-out daemon/main.c,$(wildcard ipc/*.c daemon/*.c daemon/*/*.c \
+	daemon/*/*/*.c))
 DAEMON_ARCHIVE := $(BUILD)/obj/libsmld.a
 
 $(BUILD)/obj/daemon/flow/%.o $(BUILD)/obj/daemon/lcore/%.o: PART_CFLAGS += $(DPDK_CFLAGS)

@@ -20,21 +20,20 @@ fuzz test-fuzz:
 		CFLAGS='-O1 -g -Wno-unknown-warning-option' \
 		SANITIZE=address,undefined,fuzzer-no-link FUZZ_LIMIT='$(FUZZ_LIMIT)' run-fuzzers
 
-run-fuzzers: $(FUZZERS:%=$(BUILD)/fuzz_%)
-	@for name in $(FUZZERS); do \
-		corpus=$(BUILD)/corpus/$$name log=$(BUILD)/$$name.log; \
-		mkdir -p $$corpus; \
-		[ $$name != config ] || cp tests/unit/data/*.conf $$corpus; \
-		[ ! -d tests/fuzz/found/$$name ] || cp tests/fuzz/found/$$name/* $$corpus; \
-		$(BUILD)/fuzz_$$name $(FUZZ_LIMIT) -max_len=2048 -len_control=10 -timeout=60 \
-			-artifact_prefix=$(BUILD)/$$name- $$corpus >$$log 2>&1 || \
-			{ tail -n 60 $$log; exit 1; }; \
-		echo "$$name: $$(grep DONE $$log)"; \
-	done
+run-fuzzers: $(FUZZERS:%=run-fuzzer-%)
 
-$(BUILD)/obj/libfuzzed.a: $(call objects,$(wildcard ipc/*.c daemon/config*.c \
-		$(patsubst %,daemon/%/*.c,core reduce proto control)) \
-		daemon/flow/frame.c daemon/flow/checksum.c tests/fuzz/lanes.c)
+run-fuzzer-%: $(BUILD)/fuzz_%
+	@mkdir -p $(BUILD)/corpus/$*
+	@for input in $(wildcard tests/fuzz/found/$*/* $(if $(filter config,$*),tests/unit/data/*.conf)); \
+		do cp $$input $(BUILD)/corpus/$*; done
+	@$< $(FUZZ_LIMIT) -max_len=2048 -len_control=10 -timeout=60 -artifact_prefix=$(BUILD)/$*- \
+		$(BUILD)/corpus/$* >$(BUILD)/$*.log 2>&1 || { tail -n 60 $(BUILD)/$*.log; exit 1; }
+	@echo "$*: $$(grep DONE $(BUILD)/$*.log)"
+
+$(BUILD)/obj/libfuzzed.a: $(call objects,$(wildcard ipc/*.c \
+		$(patsubst %,daemon/%/*.c,util config plan reduce proto/* control control/* switchml)) \
+		$(filter-out %/workers.c,$(wildcard daemon/lcore/*.c)) daemon/flow/inet/frame.c \
+		daemon/flow/inet/checksum.c tests/fuzz/lanes.c)
 	@rm -f $@
 	@$(AR) qcs $@ $^
 
@@ -45,7 +44,7 @@ $(ALL_FUZZERS:%=$(BUILD)/fuzz_%): $(BUILD)/fuzz_%: $(BUILD)/obj/tests/fuzz/fuzz_
 	$(link)
 
 CONTROL_FUZZERS := $(addprefix $(BUILD)/fuzz_,client_messages peer_messages stats_requests)
-$(CONTROL_FUZZERS): $(call objects,tests/fuzz/world.c tests/fuzz/port_double.c tests/fuzz/jobs.c)
-$(CONTROL_FUZZERS): LDFLAGS += -Wl,--wrap=clock_gettime,--wrap=randombytes_buf \
-	-Wl,--wrap=bufferevent_socket_connect,--wrap=listener_open_unix,--wrap=listener_close
+$(CONTROL_FUZZERS): $(call objects,tests/fuzz/world.c tests/fuzz/jobs.c \
+	$(patsubst %,tests/sim/%.c,cluster connection core daemon events network))
+$(CONTROL_FUZZERS): LDFLAGS += -Wl,--wrap=clock_gettime,--wrap=eventfd_write,--wrap=identity_refresh
 $(BUILD)/fuzz_peer_messages: LDFLAGS += -Wl,--wrap=json_loadb

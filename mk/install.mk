@@ -13,7 +13,7 @@ SYSTEMDIR ?= $(PREFIX)/lib
 IS_SYSTEM = $(filter /lib /usr/lib /usr/local/lib,$(SYSTEMDIR))
 INSTALLED_CONFIG = $(if $(IS_SYSTEM),,$(PREFIX))/etc/sml/smld.conf
 
-PROGRAMS := smld smlctl sml-perf sml-local sml-switch
+PROGRAMS := smld smlctl sml-perf sml-local sml-switch sml-delay
 COMPLETED := smld sml-perf sml-local
 COMPLETIONS = $(DESTDIR)$(DATADIR)/bash-completion/completions
 MAN_PAGES := $(notdir $(wildcard man/*.[158]))
@@ -36,6 +36,8 @@ install-client: client ## Install only the library, sml.h and smlclient.pc
 
 install: all install-client $(addprefix $(BUILD)/man/,$(MAN_PAGES)) ## Install under PREFIX (/usr/local), staged in DESTDIR
 	install -D -t '$(DESTDIR)$(BINDIR)' $(addprefix $(BUILD)/bin/,$(PROGRAMS))
+	install -m 644 -t '$(DESTDIR)$(LIBDIR)' $(BUILD)/lib/libnccl-net-sml.so
+	cp -P $(BUILD)/lib/librccl-net-sml.so '$(DESTDIR)$(LIBDIR)'
 	for unit in smld smld@ smld-nic smld-nic@; do \
 		sed 's|=/usr/bin/|=$(BINDIR)/|' systemd/$${unit%@}.service | install -D -m 644 \
 			/dev/stdin '$(DESTDIR)$(SYSTEMDIR)'/systemd/system/$$unit.service || exit; \

@@ -15,10 +15,12 @@ LINT_ENV := $(BUILD)/lint/python
 # $(call on_files,COMMAND,FILES) runs the command unless there are no files.
 on_files = $(if $(strip $(2)),@echo "  $(notdir $(firstword $(1)))"; $(1) $(2))
 
-.PHONY: lint format lint-format lint-tidy lint-python lint-shell lint-sources lint-objects
+.PHONY: lint format lint-format lint-tidy lint-python lint-shell lint-sources lint-checker \
+	lint-objects
 lint: ## Run the linters; LINT_FILES='a.c b.py' picks files
 	@scripts/install-packages $(sort $(BUILD_PACKAGES) $(TEST_PACKAGES) $(LINT_PACKAGES))
-	@$(MAKE) $(SUBMAKE_FLAGS) --keep-going lint-format lint-sources lint-shell lint-python lint-tidy
+	@$(MAKE) $(SUBMAKE_FLAGS) --keep-going lint-format lint-sources lint-checker lint-shell \
+		lint-python lint-tidy
 
 format: $(LINT_ENV)/ready ## Reformat the C and Python sources
 	$(call on_files,clang-format -i,$(LINT_C))
@@ -28,8 +30,13 @@ lint-format:
 	$(call on_files,clang-format --dry-run --Werror,$(LINT_C))
 
 lint-sources:
-	$(call on_files,$(SYSTEM_PYTHON) scripts/check_sources.py,$(LINT_C) $(LINT_PYTHON) \
-		$(LINT_SHELL) $(filter %.mk,$(LINT_FILES)))
+	@echo "  check_sources"
+	@$(SYSTEM_PYTHON) scripts/check_sources.py $(LINT_C) $(LINT_PYTHON) $(LINT_SHELL) \
+		$(filter %.mk,$(LINT_FILES))
+
+lint-checker:
+	$(if $(filter scripts/check_sources.py tests/lint/%,$(LINT_FILES)), \
+		@$(SYSTEM_PYTHON) -m pytest --quiet -p no:cacheprovider tests/lint)
 
 lint-shell:
 	$(call on_files,shellcheck --external-sources,$(LINT_SHELL))
@@ -54,15 +61,16 @@ lint-objects:
 
 ARM64_INCLUDE := $(BUILD)/arm64/include
 
-$(ARM64_INCLUDE):
-	@scripts/fetch-arm64-headers $@
+$(ARM64_INCLUDE): scripts/fetch-arm64-headers
+	@rm -rf $@ && $< $@ && touch $@
 
 # The other libraries' headers are the same on every architecture, and Open MPI is only a peer.
 .PHONY: check-arm64
 check-arm64: ## Compile every C file for arm64
 	@scripts/install-packages $(sort $(BUILD_PACKAGES) $(TEST_PACKAGES) $(ARM64_PACKAGES))
 	@$(MAKE) --silent $(ARM64_INCLUDE)
-	@$(MAKE) $(SUBMAKE_FLAGS) BUILD=$(BUILD)/arm64 CC=aarch64-linux-gnu-gcc WERROR=1 CFLAGS=-O2 \
+	@$(MAKE) $(SUBMAKE_FLAGS) BUILD=$(BUILD)/arm64 CC=aarch64-linux-gnu-gcc WERROR=1 \
+		CFLAGS='-O2 -isystem $(ARM64_INCLUDE)/aarch64-linux-gnu' \
 		DPDK_CFLAGS='-isystem $(ARM64_INCLUDE)/dpdk -include rte_config.h \
 			-isystem $(ARM64_INCLUDE)/aarch64-linux-gnu/dpdk -march=armv8-a+crc \
 			-DALLOW_EXPERIMENTAL_API' \

@@ -2,7 +2,7 @@
 # What a fresh machine needs. A part adds its Debian packages to these lists in its own file.
 
 BUILD_PACKAGES += gcc libc6-dev pkgconf python3 libdpdk-dev libconfig-dev libjansson-dev \
-	libevent-dev libsodium-dev libnghttp2-dev libsystemd-dev
+	libevent-dev libsodium-dev libgcrypt20-dev libnghttp2-dev libsystemd-dev
 TEST_PACKAGES += libcunit1-dev python3-pytest python3-numpy iproute2
 CI_PACKAGES += python3-venv
 

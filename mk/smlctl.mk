@@ -13,4 +13,4 @@ TEST_SUITES += test-smlctl
 
 .PHONY: test-smlctl
 test-smlctl: all ## Test set-up and doctor on a fake host, and the installed files
-	BUILD=$(BUILD) $(SYSTEM_PYTHON) -m pytest tests/smlctl $(PYTEST_ARGS)
+	$(call pytest,loadfile) tests/smlctl $(PYTEST_ARGS)

@@ -1,13 +1,13 @@
 # SPDX-License-Identifier: Apache-2.0
 # sml-switch, the software SwitchML switch, which the SwitchML unit tests link too.
 
-SWITCH_PARTS := $(call objects,tools/switchml/model.c tools/switchml/controller.c)
+SWITCH_PARTS := $(call objects,$(addprefix tools/switchml/,model.c controller.c grpc_server.c))
+SWITCH_OBJECTS := $(SWITCH_PARTS) $(call objects,tools/switchml/main.c daemon/switchml/rpc.c)
 
 all: $(BUILD)/bin/sml-switch
 
 $(BUILD)/bin/sml-switch: PART_LIBS += $(call pkg_libs,libevent libnghttp2)
-$(BUILD)/bin/sml-switch: $(call objects,tools/switchml/main.c) $(SWITCH_PARTS) \
-	$(call objects,$(addprefix daemon/control/,switchml_grpc.c switchml_rpc.c))
+$(BUILD)/bin/sml-switch: $(SWITCH_OBJECTS)
 	$(link)
 
 $(addprefix $(BUILD)/tests/test_switchml_,captures session worker): $(SWITCH_PARTS) \

@@ -23,7 +23,7 @@ groups:
         expr: sml_port_address_conflict == 1
         labels: {severity: critical}
         annotations:
-          summary: Another station uses the port.address of {{ $labels.instance }}.
+          summary: Another host uses the port.address of {{ $labels.instance }}.
           description: Give each port an address of its own.
 
       - alert: SmlLinkFlapping
@@ -59,13 +59,13 @@ groups:
           summary: Lcore {{ $labels.lcore }} of {{ $labels.instance }} is always busy.
           description: Raising lcores.count on every host may speed jobs up.
 
-      # One user's groups are refused at 0.75.
+      # One user's groups borrow no more than 0.75.
       - alert: SmlBuffersNearlyLent
         expr: sml_pool_lent_buffers / sml_pool_lendable_buffers > 0.7
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: smld on {{ $labels.instance }} may soon refuse new groups.
+          summary: smld on {{ $labels.instance }} is short of packet buffers, which slows its groups.
           description: Raise memory.buffers_mib.
 
       - alert: SmlGroupFailed

@@ -1,8 +1,8 @@
 -- SPDX-License-Identifier: Apache-2.0
 -- Wireshark dissectors for sml's packets and for SwitchML's. Load this file with
 --   tshark -X lua_script:sml.lua -r sml.pcapng
--- or copy it to ~/.local/lib/wireshark/plugins/. daemon/proto/wire.h and
--- daemon/core/switchml_wire.h define the formats.
+-- or copy it to ~/.local/lib/wireshark/plugins/. daemon/proto/link/wire.h and
+-- daemon/switchml/wire.h define the formats.
 
 local function numbered(...)
     local names = {}
@@ -36,11 +36,13 @@ end
 local VERSION = 1
 local HEADER_BYTES, RECORD_BYTES, RECORD_ALIGN = 38, 16, 8
 local CALL_BYTES, OFFER_BYTES = 16, 24
-local KIND_TRANSFER = 2
+local KIND_TRANSFER, KIND_ACK = 2, 4
+local OPTION_BYTES, OPTION_ACK_RANGES, RANGE_BYTES = 4, 1, 4
 local COLUMN_SIZES, COLUMN_DATA = 1, 3
 local TRANSFER_MESSAGE, TRANSFER_DATA = 2, 3
 
-local kinds = numbered("up", "down", "transfer", "ping", "ack", "probe", "probe reply")
+local kinds = numbered("up", "down", "transfer", "ping", "ack", "probe", "probe reply",
+    "rail probe")
 local columns = numbered("open", "sizes", "confirm")
 local transfer_steps = numbered("offer", "grant", "message", "data")
 local dtypes = numbered("f32", "f64", "f16", "bf16", "i8", "u8", "i32", "i64")
@@ -60,6 +62,9 @@ local field = {
     group = ProtoField.uint64("smld.group", "Group", base.HEX),
     number = ProtoField.uint32("smld.number", "Packet number"),
     ack_largest = ProtoField.uint32("smld.ack_largest", "Highest number received"),
+    ack = ProtoField.uint32("smld.ack", "All numbers received up to"),
+    ack_range = ProtoField.string("smld.ack_range", "Also received"),
+    unsettled = ProtoField.uint16("smld.unsettled", "Numbers not yet acknowledged"),
     ack_bits = ProtoField.uint64("smld.ack_bits", "Numbers received below it", base.HEX),
     credit_up = ProtoField.uint16("smld.credit.up", "Credit for contributions"),
     credit_down = ProtoField.uint16("smld.credit.down", "Credit for results"),
@@ -74,6 +79,9 @@ local field = {
     dtype = ProtoField.uint8("smld.dtype", "Type", base.DEC, dtypes, 0x07),
     reduction = ProtoField.uint8("smld.reduction", "Reduction", base.DEC, reductions, 0x38),
     bf16_wire = ProtoField.bool("smld.bf16_wire", "Sent as bf16", 8, nil, 0x40),
+    int8_wire = ProtoField.bool("smld.int8_wire", "Sent as int8", 8, nil, 0x80),
+    packed = ProtoField.bool("smld.packed", "Packed", 8, nil, 0x2),
+    split = ProtoField.bool("smld.split", "Continued in the next record", 8, nil, 0x4),
     zero = ProtoField.bool("smld.zero", "All zeros, left out", 8, nil, 0x1),
     data = ProtoField.bytes("smld.data", "Data"),
     length = ProtoField.uint64("smld.length", "Bytes to come"),
@@ -83,7 +91,8 @@ local field = {
     call_collective = ProtoField.uint8("smld.call.collective", "Collective", base.DEC, collectives),
     call_dtype = ProtoField.uint8("smld.call.dtype", "Type", base.DEC, dtypes),
     call_reduction = ProtoField.uint8("smld.call.reduction", "Reduction", base.DEC, reductions),
-    call_bf16_wire = ProtoField.bool("smld.call.bf16_wire", "Sent as bf16"),
+    call_bf16_wire = ProtoField.bool("smld.call.bf16_wire", "Sent as bf16", 8, nil, 0x1),
+    call_int8_wire = ProtoField.bool("smld.call.int8_wire", "Sent as int8", 8, nil, 0x2),
 
     slot = ProtoField.uint16("smld.transfer.slot", "Receiver's slot"),
     receiver = ProtoField.uint16("smld.transfer.receiver", "Receiving rank"),
@@ -99,15 +108,17 @@ sml.fields = field
 -- A layout lists { field, bytes }; 0 bytes means that the field shares the byte before it.
 local layouts = {
     header = { { "version", 1 }, { "kind", 1 }, { "ack_now", 1 }, { "saw_repeat", 0 },
-        { "lane", 1 }, { "sender", 2 }, { "sequence", 2 }, { "group", 8 }, { "number", 4 },
-        { "ack_largest", 4 }, { "ack_bits", 8 }, { "credit_up", 2 }, { "credit_down", 2 },
-        { "credit_transfer", 2 } },
+        { "lane", 1 }, { "sender", 2 }, { "sequence", 2 }, { "group", 8 }, { "number", 4 } },
+    ack_bits = { { "ack_largest", 4 }, { "ack_bits", 8 } },
+    feedback = { { "ack", 4 }, { "unsettled", 2 } },
+    credit = { { "credit_up", 2 }, { "credit_down", 2 }, { "credit_transfer", 2 } },
     collective = { { "op", 4 }, { "column", 4 } },
     transfer = { { "slot", 2 }, { "receiver", 2 }, { "step", 4 } },
     record_end = { { "signature", 4 }, { "bytes", 2 }, { "dtype", 1 }, { "reduction", 0 },
-        { "bf16_wire", 0 }, { "zero", 1 } },
+        { "bf16_wire", 0 }, { "int8_wire", 0 }, { "zero", 1 }, { "packed", 0 }, { "split", 0 } },
     call = { { "call_count", 8 }, { "call_root", 4 }, { "call_collective", 1 },
-        { "call_dtype", 1 }, { "call_reduction", 1 }, { "call_bf16_wire", 1 } },
+        { "call_dtype", 1 }, { "call_reduction", 1 }, { "call_bf16_wire", 1 },
+        { "call_int8_wire", 0 } },
     offer = { { "capacity", 8 }, { "source", 4 }, { "tag", 4 }, { "ready", 4 },
         { "accepts_shorter", 4 } },
     length = { { "length", 8 } },
@@ -169,6 +180,24 @@ local function add_record(parent, buffer, offset, is_transfer)
     return words, start + math.ceil(bytes / RECORD_ALIGN) * RECORD_ALIGN
 end
 
+local function add_options(tree, buffer)
+    local ack, offset = buffer(20, 4):le_uint(), HEADER_BYTES
+
+    while offset + OPTION_BYTES <= buffer:len() do
+        local start = offset + OPTION_BYTES
+        local finish = math.min(start + buffer(offset + 2, 2):le_uint(), buffer:len())
+
+        if buffer(offset, 2):le_uint() == OPTION_ACK_RANGES then
+            for at = start, finish - RANGE_BYTES, RANGE_BYTES do
+                tree:add(field.ack_range, buffer(at, RANGE_BYTES), string.format("%.0f to %.0f",
+                    (ack + buffer(at, 2):le_uint()) % 2 ^ 32,
+                    (ack + buffer(at + 2, 2):le_uint()) % 2 ^ 32))
+            end
+        end
+        offset = finish
+    end
+end
+
 function sml.dissector(buffer, info, root)
     if buffer:len() < HEADER_BYTES or buffer(0, 1):uint() ~= VERSION
         or not kinds[buffer(1, 1):uint()] then
@@ -176,9 +205,16 @@ function sml.dissector(buffer, info, root)
     end
     local kind = buffer(1, 1):uint()
     local tree = root:add(sml, buffer())
-    local offset = add_fields(tree, buffer, 0, layouts.header)
+    local has_feedback = bits(buffer(2, 1):uint(), 2, 1) == 1
+    local offset = HEADER_BYTES
     local records = {}
 
+    add_fields(tree, buffer, 0, layouts.header)
+    add_fields(tree, buffer, 20, has_feedback and layouts.feedback or layouts.ack_bits)
+    add_fields(tree, buffer, 32, layouts.credit)
+    if kind == KIND_ACK and has_feedback then
+        add_options(tree, buffer)
+    end
     while kind <= KIND_TRANSFER and offset + RECORD_BYTES <= buffer:len() do
         records[#records + 1], offset = add_record(tree, buffer, offset, kind == KIND_TRANSFER)
     end

@@ -1,21 +1,24 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Copies of frames on their way from the workers to the control thread. */
+/*
+ * Copies of frames on their way from the lcores to the control thread. rte_pcapng cannot do this:
+ * it writes to a descriptor with blocking calls, and takes only the frames of DPDK's own ports.
+ */
 #pragma once
 
 #include "flow/compat.h"
-#include "flow/port.h"
+#include "flow/transport.h"
 
-struct capture;
+struct capture {
+	struct rte_ring *frames; /* each a struct captured_frame from malloc(), then its bytes */
+	uint32_t snap_bytes;
+	_Atomic uint64_t dropped;
+};
 
-/* NULL if there is no memory. */
-struct capture *capture_create(uint32_t workers, uint32_t snap_bytes, size_t total_bytes);
-void capture_free(struct capture *capture);
-
-/* The worker's own lcore. Frames that find its ring full are counted and not copied. */
-void capture_add(struct capture *capture, uint32_t worker, struct rte_mbuf *const *frames,
-		 uint32_t count, bool sent);
-
-/* Control thread. */
-uint32_t capture_drain(struct capture *capture, uint32_t max_frames, port_frame_fn *take,
+/* Control thread. NULL if there is no memory. */
+struct capture *capture_create(uint32_t snap_bytes);
+void capture_destroy(struct capture *capture);
+uint32_t capture_drain(struct capture *capture, uint32_t max_frames, captured_frame_fn *take,
 		       void *context);
-uint64_t capture_dropped(const struct capture *capture);
+
+/* Any lcore. A frame that finds no room is counted. */
+void capture_add(struct capture *capture, uint32_t lcore, const struct rte_mbuf *frame, bool sent);

@@ -20,13 +20,29 @@
 #error "sml needs DPDK 21.11 or later"
 #endif
 
+#define COMPAT_IS_AT_LEAST(year, month) (RTE_VERSION >= RTE_VERSION_NUM(year, month, 0, 0))
+#define COMPAT_GVE_JOINS_BUFFERS COMPAT_IS_AT_LEAST(23, 7)
+#define COMPAT_ENA_CAN_POLL COMPAT_IS_AT_LEAST(24, 3)
+#define COMPAT_HAS_RECOVERY_EVENTS COMPAT_IS_AT_LEAST(22, 11)
+
+/* DPDK wants a name for each ring and pool that no other has. It lasts until the end of the block.
+ */
+#define UNIQUE_NAME(owner) compat_name(owner, (char[RTE_MEMZONE_NAMESIZE]){0})
+
+static inline const char *
+compat_name(const void *owner, char *name)
+{
+	snprintf(name, RTE_MEMZONE_NAMESIZE, "%p", owner);
+	return name;
+}
+
 /* 21.11 has no accessors for a device, and later releases hide its fields. */
 static inline const char *
 compat_device_name(const struct rte_device *device)
 {
-#if RTE_VERSION < RTE_VERSION_NUM(22, 11, 0, 0)
-	return device->name;
-#else
+#if COMPAT_IS_AT_LEAST(22, 11)
 	return rte_dev_name(device);
+#else
+	return device->name;
 #endif
 }

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "flow/dpdk_log.h"
 
-#include "core/log.h"
+#include "util/log.h"
 
 #include <rte_errno.h>
 #include <rte_log.h>

@@ -1,62 +1,29 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "flow/placement.h"
 
+#include "flow/sysfs.h"
+#include "util/util.h"
+
 #include <errno.h>
-#include <limits.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <unistd.h>
 
-/* The number that a file starts with, or -1. */
-static long
-read_number(const char *path)
-{
-	FILE *file = fopen(path, "re");
-	char line[32];
-	long number = -1;
-
-	if (file == NULL)
-		return -1;
-	if (fgets(line, sizeof(line), file) != NULL)
-		number = strtol(line, NULL, 10);
-	fclose(file);
-	return number;
-}
-
-static long
-device_node(const struct devargs *devargs)
-{
-	char path[PATH_MAX];
-
-	if (devargs->kind == DEVICE_PCI)
-		snprintf(path, sizeof(path), "/sys/bus/pci/devices/%s/numa_node", devargs->name);
-	else if (devargs->interface[0] != '\0')
-		snprintf(path, sizeof(path), "/sys/class/net/%s/device/numa_node",
-			 devargs->interface);
-	else
-		return -1;
-	return read_number(path);
-}
-
 void
-topology_read(const struct devargs *devargs, struct topology *topology)
+topology_read(int node, struct topology *topology)
 {
-	long node = device_node(devargs);
 	char path[PATH_MAX];
 
 	*topology = (struct topology){0};
 	sched_getaffinity(0, sizeof(topology->allowed), &topology->allowed);
 	for (int cpu = 0; cpu < CPU_SETSIZE; cpu++) {
-		long first;
+		int first;
 
 		if (!CPU_ISSET(cpu, &topology->allowed))
 			continue;
-		snprintf(path, sizeof(path), "/sys/devices/system/cpu/cpu%d/node%ld", cpu, node);
+		snprintf(path, sizeof(path), "/sys/devices/system/cpu/cpu%d/node%d", cpu, node);
 		if (node < 0 || access(path, F_OK) == 0)
 			CPU_SET(cpu, &topology->near);
-		snprintf(path, sizeof(path),
-			 "/sys/devices/system/cpu/cpu%d/topology/thread_siblings_list", cpu);
-		first = read_number(path);
+		first = sysfs_number("/sys/devices/system/cpu/cpu%d/topology/thread_siblings_list",
+				     cpu);
 		if (first >= 0 && first != cpu)
 			CPU_SET(cpu, &topology->siblings);
 	}
@@ -84,19 +51,15 @@ best_cpu(const struct topology *topology, const cpu_set_t *unused)
 	return best;
 }
 
-/* The kernel knows best: CPUs set apart with isolcpus are usable, yet not in the inherited mask. */
+/* Asks the kernel, because isolcpus leaves usable CPUs out of the inherited mask. */
 static bool
-may_run_on(const struct topology *topology, uint32_t cpu)
+may_run_on(const struct topology *topology, int cpu)
 {
-	cpu_set_t before;
-	cpu_set_t only;
+	cpu_set_t before, only = {0};
 	bool usable;
 
-	if (cpu >= CPU_SETSIZE)
-		return false;
 	if (CPU_ISSET(cpu, &topology->allowed))
 		return true;
-	CPU_ZERO(&only);
 	CPU_SET(cpu, &only);
 	usable = sched_getaffinity(0, sizeof(before), &before) == 0 &&
 		 sched_setaffinity(0, sizeof(only), &only) == 0;
@@ -105,55 +68,63 @@ may_run_on(const struct topology *topology, uint32_t cpu)
 	return usable;
 }
 
-static int
-choose_cpu(const struct settings *settings, const struct topology *topology, uint32_t worker,
-	   const cpu_set_t *unused, struct error *error)
+/* The first that the worker serves. RDMA comes before the others, as it does for groups. */
+static uint32_t
+port_of(const struct settings *settings, uint32_t worker)
 {
-	int cpu;
+	uint32_t first = UINT32_MAX;
 
-	if (settings->lcores.cpu_count > 0) {
-		uint32_t given = settings->lcores.cpus[worker % settings->lcores.cpu_count];
+	for (uint32_t port = 0; port < settings_port_count(settings); port++) {
+		struct lcore_range range = settings_port_lcores(settings, port);
 
-		if (!may_run_on(topology, given))
-			return error_set(
-				error, -EINVAL,
-				"lcores.cpus has CPU %u, which is offline or outside this "
-				"process's cpuset; choose another, or leave lcores.cpus out",
-				given);
-		return (int)given;
+		if (worker - range.first >= range.count)
+			continue;
+		if (port_is_verbs(&settings->ports[port]))
+			return port;
+		first = MIN(first, port);
 	}
-	cpu = best_cpu(topology, unused);
-	if (cpu < 0)
-		return error_set(error, -EINVAL,
-				 "lcores.count is %u, but this process may use only %d CPUs; lower "
-				 "it, or set lcores.shared = true",
-				 settings->lcores.count, CPU_COUNT(&topology->allowed));
-	return cpu;
+	return first != UINT32_MAX ? first : 0;
 }
 
 int
-placement_choose(const struct settings *settings, const struct topology *topology,
+placement_choose(const struct settings *settings, const struct topology *topologies,
 		 struct placement *placement, struct error *error)
 {
-	cpu_set_t unused = topology->allowed;
+	cpu_set_t unused = topologies->allowed;
 
 	*placement = (struct placement){0};
 	for (uint32_t worker = 0; worker < settings->lcores.count; worker++) {
-		int cpu;
+		const struct topology *topology = &topologies[port_of(settings, worker)];
+		bool is_given = settings->lcores.cpu_count > 0;
+		int cpu =
+			is_given ? (int)settings->lcores.cpus[worker] : best_cpu(topology, &unused);
 
-		if (settings->lcores.shared && settings->lcores.cpu_count == 0) {
-			placement->workers[worker] = topology->allowed;
+		if (settings->lcores.shared && !is_given) {
+			bool stays_near =
+				settings_port_count(settings) > 1 && CPU_COUNT(&topology->near) > 0;
+
+			placement->workers[worker] =
+				stays_near ? topology->near : topology->allowed;
 			continue;
 		}
-		cpu = choose_cpu(settings, topology, worker, &unused, error);
+		if (is_given && !may_run_on(topology, cpu))
+			return error_set(
+				error, -EINVAL,
+				"lcores.cpus has CPU %d, which is offline or outside this "
+				"process's cpuset; choose another, or leave lcores.cpus out",
+				cpu);
 		if (cpu < 0)
-			return cpu;
+			return error_set(
+				error, -EINVAL,
+				"lcores.count is %u, but this process may use only %d CPUs; lower "
+				"it, or set lcores.shared = true",
+				settings->lcores.count, CPU_COUNT(&topology->allowed));
 		CPU_SET(cpu, &placement->workers[worker]);
 		CPU_CLR(cpu, &unused);
 	}
 	/* Near the NIC if it can be, because memory lies where this thread first touches it. */
-	CPU_AND(&placement->control, &unused, &topology->near);
+	CPU_AND(&placement->control, &unused, &topologies->near);
 	if (CPU_COUNT(&placement->control) == 0)
-		placement->control = CPU_COUNT(&unused) > 0 ? unused : topology->allowed;
+		placement->control = CPU_COUNT(&unused) > 0 ? unused : topologies->allowed;
 	return 0;
 }

@@ -2,7 +2,8 @@
 /* Which CPUs the workers and the control thread run on. */
 #pragma once
 
-#include "flow/devargs.h"
+#include "config/settings.h"
+#include "util/error.h"
 
 #include <sched.h>
 
@@ -14,10 +15,12 @@ struct topology {
 
 struct placement {
 	cpu_set_t control;
-	cpu_set_t workers[SETTINGS_MAX_LCORES];
+	cpu_set_t workers[DAEMON_MAX_LCORES];
 };
 
-void topology_read(const struct devargs *devargs, struct topology *topology);
+/* With a node of -1, every CPU is near. */
+void topology_read(int node, struct topology *topology);
 
-int placement_choose(const struct settings *settings, const struct topology *topology,
+/* There is a topology for each of the settings' ports, and at least one. */
+int placement_choose(const struct settings *settings, const struct topology *topologies,
 		     struct placement *placement, struct error *error);

@@ -1,15 +1,19 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "flow/pool.h"
 
-#include "core/util.h"
 #include "flow/dpdk_log.h"
+#include "util/util.h"
 
+#include <linux/mempolicy.h>
+#include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
-#define MIN_BUFFERS_PER_WORKER 512
+#define MIN_BUFFERS_PER_LCORE 512
 /*
  * The private area's size sets where frames start. A NIC is fastest with them on a cache line. When
- * the CPU copies them, half a line later is as good, and puts the protocol's blocks on one.
+ * the CPU copies them, they start half a line later, so that the protocol's blocks are aligned.
  */
 #define PRIVATE_BYTES_FOR_NIC 64
 #define PRIVATE_BYTES_FOR_COPIES 32
@@ -23,29 +27,28 @@ ring_share(uint32_t buffers, uint32_t divisor, uint32_t most)
 }
 
 static struct pool_budget
-divide(uint32_t buffers, uint32_t workers, bool has_descriptors)
+divide(uint32_t buffers, uint32_t lcores, bool has_descriptors)
 {
 	struct pool_budget budget = {
 		.rx_descriptors = has_descriptors ? ring_share(buffers, 8, 2048) : 64,
 		.tx_descriptors = has_descriptors ? ring_share(buffers, 8, 1024) : 0,
 		.backlog = ring_share(buffers, 8, 2048),
-		.inbox = workers > 1 ? ring_share(buffers, 8, 4096) : 2,
-		.outbox = workers > 1 ? ring_share(buffers, 16, 2048) : 2,
-		.cache = ring_share(buffers, 32, 256),
+		.inbox = lcores > 1 ? ring_share(buffers, 8, 4096) : 2,
+		.cache = ring_share(buffers, 16, RTE_MEMPOOL_CACHE_MAX_SIZE),
 	};
-	/* A cache overfills by half, and some drivers need up to two receive queues a worker. */
+	/* A cache overfills by half, and some drivers need up to two receive queues a lcore. */
 	uint32_t reserved = (has_descriptors ? 2 : 1) * budget.rx_descriptors +
-			    budget.tx_descriptors + budget.backlog + budget.inbox + budget.outbox +
+			    budget.tx_descriptors + budget.backlog + budget.inbox +
 			    2 * budget.cache;
 
-	budget.to_lend = buffers - reserved;
+	budget.reservable = buffers - reserved;
 	return budget;
 }
 
 static void
-unmap_chunk(struct rte_mempool_memhdr *chunk, void *unused)
+free_chunk(struct rte_mempool_memhdr *chunk, void *unused)
 {
-	munmap(chunk->addr, chunk->len);
+	free(chunk->addr);
 }
 
 /*
@@ -53,25 +56,24 @@ unmap_chunk(struct rte_mempool_memhdr *chunk, void *unused)
  * can be anywhere, and transparent hugepages make them faster both to set up and to use.
  */
 static int
-populate_from_ordinary_memory(struct rte_mempool *mempool)
+populate_from_ordinary_memory(struct rte_mempool *mempool, int numa_node)
 {
 	size_t object_bytes = mempool->header_size + mempool->elt_size + mempool->trailer_size;
 	size_t bytes = roundup(object_bytes * mempool->size, TRANSPARENT_HUGEPAGE_BYTES);
-	char *memory =
-		mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	int result;
+	char *memory = aligned_alloc(TRANSPARENT_HUGEPAGE_BYTES, bytes);
 
-	if (memory == MAP_FAILED)
-		return -errno;
+	if (memory == NULL)
+		return -ENOMEM;
 	madvise(memory, bytes, MADV_HUGEPAGE);
-	result = rte_mempool_populate_iova(mempool, memory, RTE_BAD_IOVA, bytes, unmap_chunk, NULL);
-	if (result < 0)
-		munmap(memory, bytes);
-	return result;
+	/* Otherwise it lies where the control thread runs, which is near the first NIC only. */
+	if (numa_node >= 0 && numa_node < LONG_BIT)
+		syscall(SYS_mbind, memory, bytes, MPOL_PREFERRED,
+			&(unsigned long){1UL << numa_node}, LONG_BIT + 1, 0);
+	return rte_mempool_populate_iova(mempool, memory, RTE_BAD_IOVA, bytes, free_chunk, NULL);
 }
 
 static int
-fill(struct rte_mempool *mempool, uint32_t private_bytes, bool from_ordinary_memory)
+fill(struct rte_mempool *mempool, uint32_t private_bytes, bool from_ordinary_memory, int numa_node)
 {
 	struct rte_pktmbuf_pool_private layout = {
 		.mbuf_data_room_size =
@@ -84,7 +86,7 @@ fill(struct rte_mempool *mempool, uint32_t private_bytes, bool from_ordinary_mem
 	    rte_mempool_set_ops_byname(mempool, "ring_mp_mc", NULL) != 0)
 		return -ENOENT;
 	rte_pktmbuf_pool_init(mempool, &layout);
-	result = from_ordinary_memory ? populate_from_ordinary_memory(mempool)
+	result = from_ordinary_memory ? populate_from_ordinary_memory(mempool, numa_node)
 				      : rte_mempool_populate_default(mempool);
 	if (result < 0)
 		return result;
@@ -92,67 +94,57 @@ fill(struct rte_mempool *mempool, uint32_t private_bytes, bool from_ordinary_mem
 	return 0;
 }
 
-static int
-explain_failure(int code, uint64_t mib, struct error *error)
-{
-	if (code == -ENOENT)
-		return error_set(error, code,
-				 "DPDK has no mempool driver; install its mempool-stack and "
-				 "mempool-ring libraries");
-	return error_set(error, code,
-			 "cannot allocate %" PRIu64 " MiB of packet buffers (%s); lower "
-			 "memory.buffers_mib%s",
-			 mib, dpdk_log_reason(code),
-			 rte_eal_has_hugepages()
-				 ? ", or reserve more hugepages and raise the memlock limit"
-				 : "");
-}
-
 int
-pool_create(struct pool *pool, const struct settings *settings, const struct devargs *devargs,
-	    int numa_node, struct error *error)
+pool_create(struct pool *pool, const struct nic_config *config, bool copies, int numa_node,
+	    struct error *error)
 {
-	bool copies = devargs_copies_frames(devargs);
 	bool ordinary = copies && !rte_eal_has_hugepages();
 	unsigned flags = ordinary ? RTE_MEMPOOL_F_NO_IOVA_CONTIG : 0;
-	uint32_t workers = settings->lcores.count;
+	uint32_t lcores = config->lcores;
+	uint32_t frame_bytes = config->port.mtu + FRAME_MAX_LINK_BYTES;
 	/* NICs count a buffer's room in KiB, and want some for the frame's check and tags. */
-	uint32_t frame_bytes =
-		copies ? devargs->frame_bytes : RTE_ALIGN_CEIL(devargs->frame_bytes + 16, 1024);
+	uint32_t room = copies ? frame_bytes : RTE_ALIGN_CEIL(frame_bytes + 16, 1024);
 	uint32_t private_bytes = copies ? PRIVATE_BYTES_FOR_COPIES : PRIVATE_BYTES_FOR_NIC;
 	uint32_t element_bytes = RTE_CACHE_LINE_ROUNDUP(sizeof(struct rte_mbuf) + private_bytes +
-							RTE_PKTMBUF_HEADROOM + frame_bytes);
+							RTE_PKTMBUF_HEADROOM + room);
 	uint64_t buffers;
 	int result;
 
+	pool->payload_offset =
+		sizeof(struct rte_mbuf) + private_bytes + RTE_PKTMBUF_HEADROOM + FRAME_HEADER_BYTES;
 	pool->buffer_bytes = rte_mempool_calc_obj_size(element_bytes, flags, NULL);
-	buffers = settings->memory.buffers_mib * MIB / pool->buffer_bytes;
-	if (buffers < MIN_BUFFERS_PER_WORKER)
+	buffers = config->buffers_mib * MIB / pool->buffer_bytes;
+	if (buffers < MIN_BUFFERS_PER_LCORE)
 		return error_set(
 			error, -EINVAL,
 			"memory.buffers_mib = %u is too little for port.mtu = %u; raise it "
 			"to %" PRIu64 " or more",
-			settings->memory.buffers_mib, settings->port.mtu,
-			howmany((uint64_t)MIN_BUFFERS_PER_WORKER * pool->buffer_bytes, MIB));
-	pool->budget = divide((uint32_t)buffers, workers, !copies);
+			config->buffers_mib, config->port.mtu,
+			howmany((uint64_t)MIN_BUFFERS_PER_LCORE * pool->buffer_bytes, MIB));
+	pool->budget = divide((uint32_t)buffers, lcores, !copies);
 
 	dpdk_log_forget();
 	pool->mempool = rte_mempool_create_empty(
-		"packets", (unsigned)(buffers * workers), element_bytes, pool->budget.cache,
+		UNIQUE_NAME(pool), (unsigned)(buffers * lcores), element_bytes, pool->budget.cache,
 		sizeof(struct rte_pktmbuf_pool_private), numa_node, flags);
-	result = pool->mempool != NULL ? fill(pool->mempool, private_bytes, ordinary) : -rte_errno;
+	result = pool->mempool != NULL
+			 ? fill(pool->mempool, private_bytes, ordinary, config->numa_node)
+			 : -rte_errno;
 	if (result == 0)
 		return 0;
-	pool_destroy(pool);
-	/* A container may have been given hugepages on another node than the NIC's. */
-	if (result == -ENOMEM && numa_node != SOCKET_ID_ANY)
-		return pool_create(pool, settings, devargs, SOCKET_ID_ANY, error);
-	return explain_failure(result, (uint64_t)settings->memory.buffers_mib * workers, error);
-}
-
-void
-pool_destroy(struct pool *pool)
-{
 	rte_mempool_free(pool->mempool);
 	pool->mempool = NULL;
+	/* A container may have been given hugepages on another node than the NIC's. */
+	if (result == -ENOMEM && numa_node != SOCKET_ID_ANY)
+		return pool_create(pool, config, copies, SOCKET_ID_ANY, error);
+	if (result == -ENOENT)
+		return error_set(error, result,
+				 "DPDK has no mempool driver; install its mempool-stack and "
+				 "mempool-ring libraries");
+	return error_set(
+		error, result,
+		"cannot allocate %u MiB of packet buffers (%s); lower memory.buffers_mib%s",
+		config->buffers_mib * lcores, dpdk_log_reason(result),
+		rte_eal_has_hugepages() ? ", or reserve more hugepages and raise the memlock limit"
+					: "");
 }

@@ -1,423 +1,476 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* The port's life on the control thread: opening, following the link, resetting and closing. */
-#include "core/util.h"
-#include "flow/af_packet.h"
-#include "flow/dpdk_log.h"
-#include "flow/memif.h"
-#include "flow/port_state.h"
-#include "ipc/clock.h"
+#include "flow/port.h"
 
-#include <stdlib.h>
+#include "util/alloc.h"
+#include "util/util.h"
 
-#define RESET_RETRY_NS NS_PER_S
+#include <rte_random.h>
+#include <rte_rcu_qsbr.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
 
-static void
-describe_station(struct port *port)
-{
-	const struct settings *settings = port->settings;
-	struct rte_ether_addr mac = {0};
-
-	rte_eth_macaddr_get(port->device.id, &mac);
-	if (rte_is_zero_ether_addr(&mac)) /* a virtual device that filters nothing */
-		rte_eth_random_addr(mac.addr_bytes);
-	port->station = (struct station){
-		.mac = mac_load(mac.addr_bytes),
-		.ip = settings->port.address.ip,
-		.vlan = (uint16_t)settings->port.vlan,
-		.dscp = (uint8_t)settings->port.dscp,
-		.ports[PORTS_LANES] = {(uint16_t)settings->port.udp_port, IPC_MAX_LANES},
-		.accepts_unfinished_checksums = port->device.quirks & QUIRK_FED_BY_KERNEL,
-	};
-	if (settings->switchml.controller[0] != '\0')
-		port->station.ports[PORTS_SWITCHML] =
-			(struct port_range){(uint16_t)settings->switchml.worker_port,
-					    (uint16_t)settings->switchml.threads};
-	station_prepare(&port->station);
-	port->neighbours.station = &port->station;
-	port->neighbours.subnet = settings->port.address;
-	port->neighbours.gateway = settings->port.gateway;
-}
-
-/* An address that the device's own interface has is shared, whether or not the settings say so. */
-static int
-meet_kernel(struct port *port, struct error *error)
-{
-	const char *named = port->settings->port.kernel_interface;
-	uint32_t mtu = port->settings->port.mtu;
-	char interface[IFNAMSIZ] = "";
-	struct kernel_link link;
-
-	if (port->devargs.interface[0] != '\0')
-		memcpy(interface, port->devargs.interface, sizeof(interface));
-	else if (port->device.info.if_index != 0 && !devargs_is_virtual(&port->devargs))
-		if_indextoname(port->device.info.if_index, interface);
-	if (devargs_is_virtual(&port->devargs) &&
-	    kernel_read_link(&port->kernel, interface, &link) && link.mtu < mtu)
-		return error_set(error, -EINVAL,
-				 "port.mtu is %u, but %s has an MTU of %u; lower port.mtu, or run "
-				 "`ip link set %s mtu %u`",
-				 mtu, interface, link.mtu, interface, mtu);
-	if (named[0] != '\0')
-		snprintf(interface, sizeof(interface), "%s", named);
-	if (kernel_has_address(interface, port->station.ip))
-		return kernel_share_address(&port->kernel, interface, &port->station, error);
-	if (named[0] != '\0')
-		return error_set(error, -EADDRNOTAVAIL,
-				 "port.kernel_interface is %s, which does not have the address %s; "
-				 "set port.address to its address (`ip address show %s`), or leave "
-				 "port.kernel_interface out",
-				 named, ip_text(port->station.ip).text, named);
-	return 0;
-}
-
-static struct rte_ring *
-create_ring(const struct port_worker *worker, const char *purpose, uint32_t size)
-{
-	char name[RTE_RING_NAMESIZE];
-
-	snprintf(name, sizeof(name), "%s%u", purpose, worker->index);
-	return rte_ring_create(name, size, worker->port->pool.mempool->socket_id, RING_F_SC_DEQ);
-}
-
-static int
-create_workers(struct port *port, struct error *error)
-{
-	const struct pool_budget *budget = &port->pool.budget;
-
-	for (uint32_t index = 0; index < port->worker_count; index++) {
-		struct port_worker *worker = &port->workers[index];
-
-		worker->port = port;
-		worker->index = index;
-		worker->inbox = create_ring(worker, "inbox", budget->inbox);
-		worker->outbox = create_ring(worker, "outbox", budget->outbox);
-		worker->backlog.frames = calloc(budget->backlog, sizeof(struct rte_mbuf *));
-		worker->backlog.mask = budget->backlog - 1;
-		if (worker->inbox == NULL || worker->outbox == NULL ||
-		    worker->backlog.frames == NULL || wake_init(worker) != 0)
-			return error_set(error, -ENOMEM,
-					 "out of memory or file descriptors for lcore %u; lower "
-					 "lcores.count",
-					 index + 1);
-	}
-	return 0;
-}
+/* A queue flushes by itself after this many bytes, or a burst of small frames. */
+#define FLUSH_COST (128 * KIB)
+#define COST_PER_FRAME (FLUSH_COST / TRANSPORT_BURST)
 
 static void
-wake_all(struct port *port)
+leave(struct port_queue *queue)
 {
-	for (uint32_t index = 0; index < port->worker_count; index++)
-		wake_worker(&port->workers[index]);
+	rte_rcu_qsbr_thread_offline(queue->port->rcu, queue->index);
 }
 
-/* Any thread. */
+/* Whether the lcore may use the device and the capture, until leave(). Never waits. */
+static bool
+enter(struct port_queue *queue)
+{
+	rte_rcu_qsbr_thread_online(queue->port->rcu, queue->index);
+	if (likely(queue->port->is_running))
+		return true;
+	leave(queue);
+	return false;
+}
+
+/* rte_rcu_qsbr_synchronize() would spin, perhaps on the CPU that the awaited lcore needs. */
 static void
-greet_network(void *context)
+wait_for_lcores(struct port *port)
 {
-	struct port *port = context;
+	uint64_t token = rte_rcu_qsbr_start(port->rcu);
 
-	atomic_store(&port->link_up, true);
-	neighbours_restart(&port->neighbours);
-	wake_all(port);
-}
-
-/* On DPDK's interrupt thread, where a driver cannot be reset. */
-static int
-note_reset(uint16_t id, enum rte_eth_event_type event, void *context, void *unused)
-{
-	struct port *port = context;
-
-	atomic_store(&port->needs_reset, true);
-	return 0;
-}
-
-static int
-start_device(struct port *port, struct error *error)
-{
-	struct device *device = &port->device;
-
-	if (steering_start(device, &port->station, kernel_shares_address(&port->kernel),
-			   &port->steering, error) != 0)
-		return error->code;
-	port->is_started = true;
-	if (port->devargs.kind == DEVICE_AF_PACKET) {
-		port->has_queue_fds =
-			af_packet_adopt(port->queue_fds, device->plan.queues, &port->station);
-		if (!port->has_queue_fds)
-			return error_set(error, -ENOENT, "af_packet needs /proc; mount it");
-	}
-	if (port->devargs.gso) {
-		port->gso = gso_open(port->queue_fds, device, &port->station, error);
-		if (port->gso == NULL)
-			return error->code;
-	}
-	wake_attach_queues(port);
-	log_info("port %s (%s, %s): %s/%u, MTU %u, %u queue%s, steering \"%s\"%s%s%s",
-		 port->devargs.name, device->info.driver_name, mac_text(port->station.mac).text,
-		 ip_text(port->station.ip).text, port->settings->port.address.prefix_bits,
-		 port->settings->port.mtu, device->plan.queues, device->plan.queues > 1 ? "s" : "",
-		 steering_names[port->steering.rung], port->steering.notes[0] ? " (" : "",
-		 port->steering.notes, port->steering.notes[0] ? ")" : "");
-	return 0;
-}
-
-static void
-stop_device(struct port *port)
-{
-	gate_shut(&port->gate);
-	if (!port->is_started)
-		return;
-	wake_detach_queues(port);
-	steering_stop(&port->device, port->steering.rung);
-	port->is_started = false;
-}
-
-static void
-tune_data_path(struct port *port)
-{
-	const struct device *device = &port->device;
-
-	port->offloaded_checksum = device->offloads_checksum;
-	port->software_checksum =
-		!device->offloads_checksum && !(device->quirks & QUIRK_INCORRUPTIBLE);
-	port->neighbours.kernel_answers = kernel_shares_address(&port->kernel);
-	port->kernel_resolves =
-		port->neighbours.kernel_answers && port->steering.rung == STEERING_ISOLATED;
-	port->loss_threshold = (uint64_t)(port->settings->testing.loss_percent / 100 * 0x1p32);
-}
-
-static void
-follow_link(struct port *port)
-{
-	struct rte_eth_link link = {0};
-	struct kernel_link kernel_link;
-	bool is_up = atomic_load(&port->gate.is_open);
-
-	if (port->devargs.interface[0] != '\0') { /* these drivers make up a link of their own */
-		kernel_read_link(&port->kernel, port->devargs.interface, &kernel_link);
-		is_up = is_up && kernel_link.is_up;
-		port->speed_mbps = kernel_link.speed_mbps;
-	} else if (is_up) {
-		is_up = rte_eth_link_get_nowait(port->device.id, &link) == 0 && link.link_status;
-		port->speed_mbps =
-			link.link_speed != RTE_ETH_SPEED_NUM_UNKNOWN ? link.link_speed : 0;
-	}
-	if (is_up == port->reported_link_up)
-		return;
-	port->reported_link_up = is_up;
-	port->link_changes++;
-	log_at(is_up ? LEVEL_INFO : LEVEL_WARNING, "port %s: the link is %s", port->devargs.name,
-	       is_up ? "up" : "down");
-	/* A memif's guard does this itself, and sooner. */
-	if (port->memif == NULL && is_up)
-		greet_network(port);
-	else if (port->memif == NULL)
-		atomic_store(&port->link_up, false);
-}
-
-static int
-open_device(struct port *port, struct error *error)
-{
-	const struct settings *settings = port->settings;
-
-	port->device = (struct device){
-		.settings = settings, .devargs = &port->devargs, .pool = &port->pool};
-	if (devargs_parse(settings, &port->devargs, error) != 0 ||
-	    device_find(&port->device, error) != 0)
-		return error->code;
-	port->is_found = true;
-	describe_station(port);
-	rte_eth_dev_callback_register(port->device.id, RTE_ETH_EVENT_INTR_RESET, note_reset, port);
-	if (meet_kernel(port, error) != 0 ||
-	    pool_create(&port->pool, settings, &port->devargs,
-			rte_eth_dev_socket_id(port->device.id), error) != 0 ||
-	    create_workers(port, error) != 0 || start_device(port, error) != 0)
-		return error->code;
-	tune_data_path(port);
-	if (port->devargs.kind != DEVICE_MEMIF) {
-		gate_open(&port->gate);
-		follow_link(port);
-		return 0;
-	}
-	port->memif = memif_guard_start(port->device.id, &port->devargs, &port->gate, greet_network,
-					port);
-	if (port->memif == NULL)
-		return error_set(error, -ENOENT, "memif needs /proc and free file descriptors");
-	return 0;
-}
-
-int
-port_open(const struct settings *settings, struct port **opened, struct error *error)
-{
-	struct port *port = aligned_alloc(alignof(struct port), sizeof(*port));
-
-	if (port == NULL)
-		return error_set(error, -ENOMEM, "out of memory");
-	memset(port, 0, sizeof(*port));
-	port->settings = settings;
-	port->worker_count = settings->lcores.count;
-	kernel_init(&port->kernel);
-	if (open_device(port, error) != 0) {
-		port_close(port);
-		return error->code;
-	}
-	*opened = port;
-	return 0;
+	while (rte_rcu_qsbr_check(port->rcu, token, false) == 0)
+		usleep(50);
 }
 
 void
-port_close(struct port *port)
+port_pause(struct port *port)
 {
-	if (port->memif != NULL)
-		memif_guard_stop(port->memif);
-	port_capture_stop(port);
-	stop_device(port);
-	if (port->is_found) {
-		while (rte_eth_dev_callback_unregister(port->device.id, RTE_ETH_EVENT_INTR_RESET,
-						       note_reset, port) == -EAGAIN)
-			usleep(1000);
-		rte_eth_dev_close(port->device.id);
-	}
-	for (uint32_t index = 0; index < port->worker_count; index++) {
-		struct port_worker *worker = &port->workers[index];
-
-		wake_close(worker);
-		rte_ring_free(worker->inbox);
-		rte_ring_free(worker->outbox);
-		free(worker->backlog.frames);
-	}
-	gso_close(port->gso, port->device.plan.queues);
-	pool_destroy(&port->pool);
-	kernel_close(&port->kernel);
-	free(port);
+	port->is_running = false;
+	wait_for_lcores(port);
 }
 
-/* The workers carry on meanwhile, and see it as loss. */
 static void
-reset_device(struct port *port, uint64_t now_ns)
+capture_frames(struct port_queue *queue, struct rte_mbuf **frames, uint32_t count, bool sent)
 {
-	struct error error;
-	int result;
+	struct capture *capture = queue->port->capture;
 
-	log_warning("port %s: resetting the device, as its driver asks", port->devargs.name);
-	atomic_store(&port->needs_reset, false);
-	stop_device(port);
-	follow_link(port);
-	dpdk_log_forget();
-	result = rte_eth_dev_reset(port->device.id);
-	if (result != 0 && result != -ENOTSUP)
-		error_set(&error, result, "%s", dpdk_log_reason(result));
+	for (uint32_t i = 0; unlikely(capture != NULL) && i < count; i++) {
+		if (sent)
+			frame_gather(frames[i]);
+		if (queue->port->write_headers != NULL)
+			queue->port->write_headers(queue, frames[i], sent);
+		capture_add(capture, queue->index, frames[i], sent);
+	}
+}
+
+/* Only stores to the mbuf, since a load would wait for a buffer that has left the cache. */
+static struct packet *
+alloc_packet(struct transport_queue *base)
+{
+	const struct pool *pool = &((struct port_queue *)base)->port->pool;
+	struct rte_mbuf *mbuf = rte_mbuf_raw_alloc(pool->mempool);
+
+	if (unlikely(mbuf == NULL))
+		return NULL;
+	mbuf->ol_flags = 0;
+	mbuf->tx_offload = 0;
+	*packet_of(mbuf) = (struct packet){.data = (uint8_t *)mbuf + pool->payload_offset};
+	return packet_of(mbuf);
+}
+
+/* A device that copies holds no frame, so with none waiting the mbuf need not even be read. */
+static void
+free_packet(struct transport_queue *base, struct packet *packet)
+{
+	const struct port_queue *queue = (struct port_queue *)base;
+
+	if (queue->port->has_copying_device && queue->waiting == 0 && !queue->has_open_trains)
+		rte_mempool_put(queue->port->pool.mempool, mbuf_of(packet));
+	else if (packet->is_lent) /* by this lcore; an atomic update would wait for every store */
+		rte_mbuf_refcnt_set(mbuf_of(packet), rte_mbuf_refcnt_read(mbuf_of(packet)) - 1);
 	else
-		result = start_device(port, &error);
-	if (result != 0) {
-		log_error("port %s: the reset failed, and will be tried again: %s",
-			  port->devargs.name, error.text);
-		atomic_store(&port->needs_reset, true);
-		port->next_reset_ns = now_ns + RESET_RETRY_NS;
-		return;
+		rte_pktmbuf_free(mbuf_of(packet));
+}
+
+/* The other reference to a kept frame is this lcore's too, so the count needs no atomic update. */
+void
+port_free_copied(struct rte_mbuf **frames, uint32_t count)
+{
+	for (uint32_t i = 0; i < count; i++) {
+		if (rte_mbuf_refcnt_read(frames[i]) == 2)
+			rte_mbuf_refcnt_set(frames[i], 1);
+		else
+			rte_pktmbuf_free(frames[i]);
 	}
-	port->resets++;
-	gate_open(&port->gate);
-}
-
-static void
-ask_kernel(void *context, const struct arp *request)
-{
-	struct port *port = context;
-
-	if (request->target_ip != port->station.ip)
-		kernel_ask_neighbour(&port->kernel, request->target_ip,
-				     port->station.ports[PORTS_LANES].first);
-}
-
-/* Where we see ARP ourselves, the kernel's table only gives a head start and its static entries. */
-static void
-read_kernel_neighbour(struct port *port, const struct neighbour *neighbour, uint64_t now_ns)
-{
-	uint32_t next_hop = neighbour->next_hop;
-	uint64_t mac;
-
-	if (next_hop == 0 || !kernel_shares_address(&port->kernel) ||
-	    (!port->kernel_resolves && neighbour_mac(neighbour) != 0))
-		return;
-	mac = kernel_find_neighbour(&port->kernel, next_hop);
-	if (mac != 0 && mac != neighbour_mac(neighbour))
-		neighbours_learn(&port->neighbours, next_hop, mac, now_ns);
-}
-
-static void
-send_requests(struct port *port, uint64_t now_ns)
-{
-	if (port->kernel_resolves)
-		neighbours_send_requests(&port->neighbours, now_ns, ask_kernel, port);
-	else if (port->neighbours.has_requests)
-		wake_worker(&port->workers[0]);
-}
-
-static void
-maintain_neighbours(struct port *port, uint64_t now_ns)
-{
-	uint64_t rival = rival_mac(&port->neighbours.rival, now_ns);
-
-	for (uint32_t i = 0; i < port->neighbours.used; i++)
-		read_kernel_neighbour(port, &port->neighbours.entries[i], now_ns);
-	neighbours_refresh(&port->neighbours, now_ns);
-	send_requests(port, now_ns);
-	if (rival != 0 && port->reported_rival == 0)
-		log_error(
-			"two stations, this one (%s) and %s, both claim the address %s; give each "
-			"its own port.address",
-			mac_text(port->station.mac).text, mac_text(rival).text,
-			ip_text(port->station.ip).text);
-	port->reported_rival = rival;
 }
 
 void
-port_maintain(struct port *port)
+port_drop_frame(struct port_queue *queue, struct rte_mbuf *frame)
 {
-	uint64_t now_ns = clock_now_ns();
+	QUEUE_COUNT(queue, tx_dropped, 1);
+	rte_pktmbuf_free(frame);
+}
 
-	if (atomic_load(&port->needs_reset) && now_ns >= port->next_reset_ns)
-		reset_device(port, now_ns);
-	follow_link(port);
-	if (port->reported_link_up)
-		maintain_neighbours(port, now_ns);
-	if (port->devargs.kind == DEVICE_AF_PACKET)
-		for (uint16_t queue = 0; queue < port->device.plan.queues; queue++)
-			port->kernel_missed += af_packet_take_missed(port->queue_fds[queue]);
+/* Sends until the device is full, and returns how many frames have left the backlog. */
+static uint32_t
+send_backlog(struct port_queue *queue)
+{
+	uint32_t done = 0;
+
+	for (bool is_full = false; done < queue->waiting && !is_full;) {
+		struct rte_mbuf **frames = queue->backlog + done;
+		int count = MIN(queue->waiting - done, queue->port->max_burst);
+		uint32_t bytes = 0;
+		int sent;
+
+		for (int i = 0; i < count; i++)
+			bytes += frames[i]->pkt_len;
+		sent = queue->port->send_burst(queue, frames, (uint16_t)count);
+		if (unlikely(sent < 0)) {
+			port_drop_frame(queue, queue->backlog[done++]);
+			continue;
+		}
+		for (int i = sent; i < count; i++)
+			bytes -= frames[i]->pkt_len;
+		QUEUE_COUNT(queue, tx_packets, (uint32_t)sent);
+		QUEUE_COUNT(queue, tx_bytes, bytes);
+		done += (uint32_t)sent;
+		is_full = sent < count;
+	}
+	return done;
+}
+
+void
+port_flush(struct transport_queue *base)
+{
+	struct port_queue *queue = (struct port_queue *)base;
+	uint32_t done = 0;
+
+	if (queue->waiting == 0)
+		return;
+	if (likely(queue->port->may_send && enter(queue))) {
+		capture_frames(queue, queue->backlog + queue->stalled,
+			       queue->waiting - queue->stalled, true);
+		done = send_backlog(queue);
+		leave(queue);
+	} else {
+		while (done < queue->waiting)
+			port_drop_frame(queue, queue->backlog[done++]);
+	}
+	for (uint32_t i = done; queue->stalled == 0 && i < queue->waiting; i++)
+		frame_gather(queue->backlog[i]);
+	queue->stalled = queue->waiting -= done;
+	memmove(queue->backlog, queue->backlog + done, queue->waiting * sizeof(struct rte_mbuf *));
+	queue->unflushed_cost = 0;
+}
+
+void
+port_send_frames(struct port_queue *queue, struct rte_mbuf **frames, uint32_t count)
+{
+	uint32_t room = queue->port->pool.budget.backlog;
+
+	if (unlikely(queue->waiting + count > room))
+		port_flush(&queue->base);
+	if (unlikely(queue->waiting + count > room)) {
+		while (count > 0)
+			port_drop_frame(queue, frames[--count]);
+	}
+	for (uint32_t i = 0; i < count; i++) {
+		/* Behind stalled frames it is gathered now, so that no flush looks through them
+		 * all. */
+		if (unlikely(queue->stalled > 0))
+			frame_gather(frames[i]);
+		queue->backlog[queue->waiting++] = frames[i];
+		queue->unflushed_cost += MAX(frames[i]->pkt_len, COST_PER_FRAME);
+	}
+	if (queue->unflushed_cost >= FLUSH_COST)
+		port_flush(&queue->base);
+}
+
+void
+port_wake(struct port_queue *queue)
+{
+	/* Either the lcore's last poll sees the work, or this thread sees that it sleeps. */
+	atomic_thread_fence(memory_order_seq_cst);
+	if (queue->sleeping && atomic_exchange(&queue->sleeping, false))
+		eventfd_write(queue->doorbell, 1);
+}
+
+/* Gives each other lcore its datagrams in one go, in the order in which they came. */
+static void
+hand_over(struct port_queue *queue, struct packet **packets, uint32_t count)
+{
+	uint32_t lcores = queue->port->config.lcores;
+
+	for (uint32_t left; count > 0; count = left) {
+		struct port_queue *owner = &queue->port->queues[packets[0]->lane % lcores];
+		struct packet *batch[TRANSPORT_BURST];
+		uint32_t batched = 0;
+		uint32_t taken;
+
+		left = 0;
+		for (uint32_t i = 0; i < count; i++) {
+			if (packets[i]->lane % lcores == owner->index)
+				batch[batched++] = packets[i];
+			else
+				packets[left++] = packets[i];
+		}
+		taken = rte_ring_enqueue_burst(owner->inbox, (void **)batch, batched, NULL);
+		port_wake(owner);
+		QUEUE_COUNT(queue, rx_handed_over, taken);
+		QUEUE_COUNT(queue, rx_dropped, batched - taken);
+		while (taken < batched)
+			rte_pktmbuf_free(mbuf_of(batch[taken++]));
+	}
+}
+
+static uint32_t
+receive(struct transport_queue *base, struct packet **packets, uint64_t now_ns, bool *saw_frames)
+{
+	struct port_queue *queue = (struct port_queue *)base;
+	const struct port *port = queue->port;
+	uint32_t lcores = port->config.lcores;
+	struct rte_mbuf *frames[TRANSPORT_BURST];
+	struct packet *others[TRANSPORT_BURST];
+	uint32_t count = 0, frame_count = 0, other_count = 0, bytes = 0;
+
+	queue->now_ns = now_ns;
+	if (lcores > 1)
+		count = rte_ring_sc_dequeue_burst(queue->inbox, (void **)packets,
+						  TRANSPORT_BURST / 2, NULL);
+	if (enter(queue)) {
+		frame_count = port->receive_burst(queue, frames, TRANSPORT_BURST - count);
+		capture_frames(queue, frames, frame_count, false);
+		leave(queue);
+	} else if (port->let_go != NULL) {
+		port->let_go(queue);
+	}
+	*saw_frames = count + frame_count > 0;
+	frame_count = port->accept(queue, frames, frame_count);
+	for (uint32_t i = 0; i < frame_count; i++) {
+		struct packet *packet = packet_of(frames[i]);
+
+		if (unlikely(port->loss_threshold != 0) &&
+		    rte_rand() >> 32 < port->loss_threshold) {
+			QUEUE_COUNT(queue, rx_test_dropped, 1);
+			rte_pktmbuf_free(frames[i]);
+		} else if (likely(lcores == 1 || packet->lane % lcores == queue->index)) {
+			packets[count++] = packet;
+		} else {
+			others[other_count++] = packet;
+		}
+	}
+	hand_over(queue, others, other_count);
+	port_flush(base);
+	for (uint32_t i = 0; i < count; i++)
+		bytes += mbuf_of(packets[i])->pkt_len;
+	QUEUE_COUNT(queue, rx_packets, count);
+	QUEUE_COUNT(queue, rx_bytes, bytes);
+	return count;
+}
+
+bool
+port_watch_fd(struct port_queue *queue, int fd, bool on)
+{
+	return epoll_ctl(queue->epoll_fd, on ? EPOLL_CTL_ADD : EPOLL_CTL_DEL, fd,
+			 &(struct epoll_event){.events = EPOLLIN}) == 0;
+}
+
+static bool
+watch_device(struct port_queue *queue, bool on)
+{
+	bool wakes;
+
+	atomic_store(&queue->sleeping, on);
+	if (!enter(queue))
+		return false;
+	wakes = queue->port->watch(queue, on);
+	leave(queue);
+	return wakes;
+}
+
+static int
+wake_fd(struct transport_queue *base)
+{
+	return ((struct port_queue *)base)->epoll_fd;
+}
+
+/* Nothing signals that a full device has room again. */
+static bool
+arm(struct transport_queue *base)
+{
+	return watch_device((struct port_queue *)base, true) &&
+	       ((struct port_queue *)base)->waiting == 0;
+}
+
+static void
+disarm(struct transport_queue *base)
+{
+	struct rte_epoll_event events[2 * SETTINGS_MAX_LCORES + 1];
+
+	/* Takes the doorbell's edge, and runs DPDK's callback that clears each interrupt. */
+	rte_epoll_wait(wake_fd(base), events, RTE_DIM(events), 0);
+	watch_device((struct port_queue *)base, false);
+}
+
+bool
+port_note_link(struct port *port, bool is_up, uint32_t speed_mbps)
+{
+	uint32_t configured_mbps = port->config.port.speed_mbps;
+
+	port->info.speed_mbps = configured_mbps != 0 ? configured_mbps : speed_mbps;
+	if (is_up == port->info.link_up)
+		return false;
+	port->info.link_up = is_up;
+	port->stats.link_changes++;
+	log_at(is_up ? LEVEL_INFO : LEVEL_WARNING, "port %s: the link is %s", port->info.device,
+	       is_up ? "up" : "down");
+	return true;
+}
+
+static void
+get_info(struct transport *transport, struct transport_info *info)
+{
+	const struct port *port = (struct port *)transport;
+
+	*info = port->info;
+	info->buffer_bytes = port->pool.buffer_bytes;
+	info->buffers = port->pool.mempool->size;
+	info->buffers_free = rte_mempool_avail_count(port->pool.mempool);
+	info->buffers_reservable = port->pool.budget.reservable;
+}
+
+static void
+get_stats(struct transport *transport, struct transport_stats *stats)
+{
+	const struct port *port = (struct port *)transport;
+
+	*stats = port->stats;
+	for (uint32_t i = 0; i < port->config.lcores; i++)
+		for (size_t field = 0; field < RTE_DIM(port->queues[i].counters); field++)
+			((uint64_t *)&stats->total)[field] +=
+				((uint64_t *)&stats->queue[i])[field] =
+					counter_get(&port->queues[i].counters[field]);
+}
+
+static struct transport_queue *
+get_queue(struct transport *transport, uint32_t lcore)
+{
+	return &((struct port *)transport)->queues[lcore].base;
+}
+
+static int
+start_capture(struct transport *transport, uint32_t snap_bytes, struct error *error)
+{
+	struct port *port = (struct port *)transport;
+	uint32_t whole = port->info.mtu + FRAME_MAX_LINK_BYTES;
+
+	if (port->capture != NULL)
+		return error_set(error, -EBUSY, "another capture is running; wait for it to end");
+	port->capture = capture_create(snap_bytes != 0 ? MIN(snap_bytes, whole) : whole);
+	return port->capture != NULL ? 0 : error_set(error, -ENOMEM, "out of memory for a capture");
+}
+
+static uint32_t
+drain_capture(struct transport *transport, uint32_t max_frames, captured_frame_fn *take,
+	      void *context, uint64_t *dropped)
+{
+	struct capture *capture = ((struct port *)transport)->capture;
+
+	*dropped = capture->dropped;
+	return capture_drain(capture, max_frames, take, context);
+}
+
+static void
+stop_capture(struct transport *transport)
+{
+	struct capture *capture = atomic_exchange(&((struct port *)transport)->capture, NULL);
+
+	wait_for_lcores((struct port *)transport);
+	if (capture != NULL)
+		capture_destroy(capture);
+}
+
+/* For frames that the kernel or receive_burst has checked, before a capture writes over them. */
+static int
+accept_all(struct port_queue *queue, struct rte_mbuf **frames, uint16_t count)
+{
+	return count;
+}
+
+void *
+port_create(size_t bytes, const struct transport_ops *ops, const struct nic_config *config)
+{
+	size_t rcu_bytes = rte_rcu_qsbr_get_memsize(config->lcores);
+	struct port *port = must_have(aligned_alloc(RTE_CACHE_LINE_SIZE, bytes + rcu_bytes));
+
+	memset(port, 0, bytes);
+	port->ops = *ops;
+	port->ops.get_info = get_info;
+	port->ops.get_stats = get_stats;
+	port->ops.get_queue = get_queue;
+	port->ops.start_capture = start_capture;
+	port->ops.drain_capture = drain_capture;
+	port->ops.stop_capture = stop_capture;
+	port->ops.alloc = alloc_packet;
+	port->ops.free = free_packet;
+	port->ops.receive = receive;
+	port->ops.flush = port_flush;
+	port->ops.wake_fd = wake_fd;
+	port->ops.arm = arm;
+	port->ops.disarm = disarm;
+	port->base.ops = &port->ops;
+	port->accept = accept_all;
+	port->max_burst = PORT_MAX_BURST;
+	port->config = *config;
+	port->info.dpdk = rte_version();
+	port->info.mtu = config->port.mtu;
+	port->loss_threshold = (uint64_t)(config->loss_percent / 100 * 0x1p32);
+	port->rcu = RTE_PTR_ADD(port, bytes);
+	rte_rcu_qsbr_init(port->rcu, config->lcores);
+	for (uint32_t i = 0; i < config->lcores; i++) {
+		port->queues[i] = (struct port_queue){.base.ops = &port->ops,
+						      .port = port,
+						      .index = i,
+						      .doorbell = eventfd(0, EFD_CLOEXEC),
+						      .epoll_fd = epoll_create1(EPOLL_CLOEXEC)};
+		rte_rcu_qsbr_thread_register(port->rcu, i);
+	}
+	return port;
 }
 
 int
-port_neighbour_get(struct port *port, uint32_t ip, const uint8_t *mac, struct neighbour **neighbour,
-		   struct error *error)
+port_open(struct port *port, bool copies, int numa_node, struct error *error)
 {
-	uint64_t now_ns = clock_now_ns();
+	const struct pool *pool = &port->pool;
 
-	if (neighbours_get(&port->neighbours, ip, mac != NULL ? mac_load(mac) : 0, neighbour,
-			   error) != 0)
+	if (pool_create(&port->pool, &port->config, copies, numa_node, error) != 0)
 		return error->code;
-	send_requests(port, now_ns);
-	read_kernel_neighbour(port, *neighbour, now_ns);
+	for (uint32_t i = 0; i < port->config.lcores; i++) {
+		struct port_queue *queue = &port->queues[i];
+
+		queue->backlog = must_alloc(pool->budget.backlog, sizeof(struct rte_mbuf *));
+		queue->inbox = rte_ring_create(UNIQUE_NAME(queue), pool->budget.inbox,
+					       pool->mempool->socket_id, RING_F_SC_DEQ);
+		if (queue->inbox == NULL ||
+		    epoll_ctl(queue->epoll_fd, EPOLL_CTL_ADD, queue->doorbell,
+			      &(struct epoll_event){.events = EPOLLIN | EPOLLET}) != 0)
+			return error_set(error, -ENOMEM,
+					 "out of memory or file descriptors; lower lcores.count");
+	}
 	return 0;
 }
 
 void
-port_neighbour_put(struct port *port, struct neighbour *neighbour)
+port_destroy(struct port *port)
 {
-	neighbour_put(neighbour);
-}
-
-int
-port_neighbour_check(struct port *port, const struct neighbour *neighbour, struct error *error)
-{
-	uint64_t now_ns = clock_now_ns();
-
-	follow_link(port);
-	if (!port->reported_link_up)
-		return error_set(error, -ENETDOWN, "the link of %s is down; check %s",
-				 port->devargs.name,
-				 port->memif != NULL ? "that its other end is running"
-						     : "the cable and the switch port");
-	read_kernel_neighbour(port, neighbour, now_ns);
-	return neighbour_check(neighbour, now_ns, error);
+	stop_capture(&port->base);
+	for (uint32_t i = 0; i < port->config.lcores; i++) {
+		close(port->queues[i].doorbell);
+		close(port->queues[i].epoll_fd);
+		rte_ring_free(port->queues[i].inbox);
+		free(port->queues[i].backlog);
+		free(port->queues[i].trains);
+	}
+	rte_mempool_free(port->pool.mempool);
+	free(port);
 }

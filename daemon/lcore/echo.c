@@ -1,55 +1,65 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* Sends and answers the probes of `smlctl ping`. A probe carries its sending time in ack_bits. */
-#include "lcore/worker.h"
+#include "lcore/echo.h"
 
-#include "core/util.h"
-#include "ipc/units.h"
-#include "proto/wire.h"
-
-#include <string.h>
+#include "util/util.h"
 
 /* Greetings go out until one is answered, so that ARP and waking up do not count as loss. */
 #define GREETING UINT32_MAX
 #define GREETING_INTERVAL_NS (5 * NS_PER_MS)
 #define GREETING_NS (2 * NS_PER_S)
 #define PROBES_PER_FLOWLET 32
+#define FLOWS 8
 
 static void
-send_probe(struct worker *worker, const struct echo *echo, const struct wire_header *header,
+send_probe(const struct echo *echo, const struct wire_header *header, const void *payload,
 	   uint32_t bytes)
 {
-	struct packet *packet = port_packet_alloc(worker->port);
-	struct port_path path = {
-		.neighbour = echo->neighbour,
-		.source_port = worker_source_port(echo->id, 0, header->number / PROBES_PER_FLOWLET),
-		.destination_port = echo->udp_port,
+	struct packet *packet = echo->queue->ops->alloc(echo->queue);
+	struct destination to = {
+		.path = echo->path,
+		.lane = echo->lane,
+		.flow = (uint32_t)echo->id + header->number / PROBES_PER_FLOWLET % FLOWS,
 	};
 
 	if (packet != NULL) {
 		packet->bytes = bytes;
-		memset(packet->data, 0, bytes);
 		memcpy(packet->data, header, sizeof(*header));
-		port_send(worker->port, packet, &path, false);
+		memcpy(packet->data + sizeof(*header), payload, bytes - sizeof(*header));
+		echo->queue->ops->send(echo->queue, packet, &to, false);
 	}
 }
 
-static void
-ask(struct worker *worker, struct echo *echo, uint32_t number, uint32_t bytes)
+static const uint8_t *
+payload_of(const struct echo *echo, uint32_t number)
 {
-	struct wire_header header = {
-		.version = PROTOCOL_VERSION,
-		.kind = PACKET_PROBE,
-		.group = echo->id,
-		.number = number,
-		.ack_bits = worker->now_ns,
-	};
-
-	send_probe(worker, echo, &header, bytes);
-	echo->last_probe_ns = worker->now_ns;
+	return echo->pattern + number % ECHO_PATTERN_OFFSETS;
 }
 
 static void
-take_answer(struct echo *echo, const struct wire_header *header, uint64_t now_ns)
+send_question(struct echo *echo, uint32_t number, uint32_t bytes, uint64_t now_ns)
+{
+	struct wire_header header = {
+		.version = PROTOCOL_VERSION_MIN,
+		.kind = PACKET_PROBE,
+		.group = echo->id,
+		.number = number,
+		.ack_bits = now_ns,
+	};
+
+	send_probe(echo, &header, payload_of(echo, number), bytes);
+	echo->last_probe_ns = now_ns;
+}
+
+static bool
+is_intact(const struct echo *echo, const struct wire_header *header, uint32_t bytes)
+{
+	return bytes == echo->plan.bytes &&
+	       memcmp(header + 1, payload_of(echo, header->number), bytes - sizeof(*header)) == 0;
+}
+
+static void
+take_answer(struct echo *echo, const struct wire_header *header, uint32_t bytes, uint64_t now_ns)
 {
 	struct echo_result *result = &echo->result;
 	uint64_t rtt_ns = now_ns - header->ack_bits;
@@ -63,98 +73,122 @@ take_answer(struct echo *echo, const struct wire_header *header, uint64_t now_ns
 			result->received++ == 0 ? rtt_ns : MIN(result->rtt_min_ns, rtt_ns);
 		result->rtt_max_ns = MAX(result->rtt_max_ns, rtt_ns);
 		result->rtt_sum_ns += rtt_ns;
+		result->damaged += echo->compares && !is_intact(echo, header, bytes);
 		result->elapsed_ns = now_ns - echo->started_ns;
 		echo->settled = MAX(echo->settled, header->number + 1);
 	}
 }
 
+/* Only one answer can be held, and it has no payload. */
+static void
+take_question(struct echo *echo, const struct wire_header *header, uint32_t bytes, uint64_t now_ns)
+{
+	struct wire_header answer = *header;
+
+	answer.kind = PACKET_PROBE_REPLY;
+	if (echo->hold_ns > 0 && header->number != GREETING) {
+		echo->held = answer;
+		echo->held_ns = now_ns;
+	} else {
+		send_probe(echo, &answer, header + 1, bytes);
+	}
+}
+
+/* Returns when it is next due, or NEVER. The time held is no part of the round trip. */
+static uint64_t
+release_answer(struct echo *echo, uint64_t now_ns)
+{
+	if (echo->held_ns != 0 && now_ns >= echo->held_ns + echo->hold_ns) {
+		echo->held.ack_bits += now_ns - echo->held_ns;
+		echo->held_ns = 0;
+		send_probe(echo, &echo->held, echo->pattern, sizeof(echo->held));
+	}
+	return echo->held_ns != 0 ? echo->held_ns + echo->hold_ns : NEVER;
+}
+
 bool
-echoes_receive(struct worker *worker, const struct wire_header *header, uint32_t bytes)
+echoes_receive(struct echo_table *table, const struct wire_header *header, uint32_t bytes,
+	       uint64_t now_ns)
 {
 	struct echo *echo;
 
-	LIST_FOREACH (echo, &worker->echoes, running) {
+	LIST_FOREACH (echo, &table->all, running) {
 		if (echo->id != header->group) {
 			continue;
 		}
 		if (header->kind == PACKET_PROBE_REPLY && echo->plan.count > 0) {
-			take_answer(echo, header, worker->now_ns);
+			take_answer(echo, header, bytes, now_ns);
 		} else if (header->kind == PACKET_PROBE && bytes <= echo->max_bytes) {
-			struct wire_header answer = *header;
-
-			answer.kind = PACKET_PROBE_REPLY;
-			send_probe(worker, echo, &answer, bytes);
+			take_question(echo, header, bytes, now_ns);
 		}
 		return true;
 	}
 	return false;
 }
 
-/* These two return when there is next something to do, or 0 at the end. */
+/* Returns when there is next something to do, or 0 at the end. */
 static uint64_t
-greet(struct worker *worker, struct echo *echo)
-{
-	if (worker->now_ns >= echo->next_probe_ns) {
-		ask(worker, echo, GREETING, sizeof(struct wire_header));
-		echo->next_probe_ns = worker->now_ns + GREETING_INTERVAL_NS;
-	}
-	return worker->now_ns - echo->started_ns < GREETING_NS ? echo->next_probe_ns : 0;
-}
-
-static uint64_t
-probe(struct worker *worker, struct echo *echo)
+probe(struct echo *echo, uint64_t now_ns)
 {
 	const struct echo_plan *plan = &echo->plan;
 	struct echo_result *result = &echo->result;
-	uint64_t now_ns = worker->now_ns, give_up_ns = echo->last_probe_ns + plan->wait_ns;
+	uint64_t give_up_ns = echo->last_probe_ns + plan->wait_ns;
 
+	if (!result->reached) {
+		if (now_ns >= echo->next_probe_ns) {
+			send_question(echo, GREETING, sizeof(struct wire_header), now_ns);
+			echo->next_probe_ns = now_ns + GREETING_INTERVAL_NS;
+		}
+		return now_ns - echo->started_ns < GREETING_NS ? echo->next_probe_ns : 0;
+	}
 	if (result->sent == plan->count || now_ns - echo->started_ns > plan->duration_ns) {
 		return result->received == result->sent || now_ns >= give_up_ns ? 0 : give_up_ns;
 	}
 	if (now_ns >= give_up_ns) {
 		echo->settled = result->sent;
 	}
-	for (uint32_t burst = 0; burst < PORT_BURST && result->sent < plan->count; burst++) {
+	for (uint32_t burst = 0; burst < TRANSPORT_BURST && result->sent < plan->count; burst++) {
 		if (result->sent - echo->settled >= plan->window) {
 			return echo->last_probe_ns + plan->wait_ns;
 		}
 		if (now_ns < echo->next_probe_ns) {
 			break;
 		}
-		ask(worker, echo, result->sent++, plan->bytes);
+		send_question(echo, result->sent++, plan->bytes, now_ns);
 		echo->next_probe_ns = now_ns + plan->interval_ns;
 	}
 	return echo->next_probe_ns;
 }
 
 uint64_t
-echoes_poll(struct worker *worker)
+echoes_poll(struct echo_table *table, uint64_t now_ns)
 {
 	uint64_t deadline_ns = NEVER;
 	struct echo *echo, *next;
 
-	for (echo = LIST_FIRST(&worker->echoes); echo != NULL; echo = next) {
-		uint64_t next_ns = NEVER;
+	LIST_FOREACH_SAFE (echo, &table->all, running, next) {
+		uint64_t next_ns =
+			echo->plan.count > 0 ? probe(echo, now_ns) : release_answer(echo, now_ns);
 
-		next = LIST_NEXT(echo, running);
-		if (echo->plan.count > 0) {
-			next_ns = (echo->result.reached ? probe : greet)(worker, echo);
-		}
 		if (next_ns == 0 || echo->cancelled) {
 			LIST_REMOVE(echo, running);
-			mailbox_post(&worker->lcores->to_control, &echo->message.letter);
+			mailbox_post(table->to_control, &echo->message.entry);
 		} else {
 			deadline_ns = MIN(deadline_ns, next_ns);
-			/* Awake, as during a job, so that round trips measure the path. */
-			worker->active_ns = worker->now_ns;
 		}
 	}
 	return deadline_ns;
 }
 
-void
-echo_start(struct worker *worker, struct echo *echo)
+bool
+echoes_keep_awake(const struct echo_table *table)
 {
-	echo->started_ns = worker->now_ns;
-	LIST_INSERT_HEAD(&worker->echoes, echo, running);
+	const struct echo *echo;
+
+	LIST_FOREACH (echo, &table->all, running) {
+		if (echo->plan.count == 0 || echo->hold_ns == 0) {
+			return true;
+		}
+	}
+	return false;
 }

@@ -1,14 +1,12 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Starts and stops the worker lcores. */
+/* The worker lcores. Each polls while work flows and briefly after, then sleeps. */
 #pragma once
 
-#include "core/lcores.h"
+#include "flow/transport.h"
+#include "lcore/lcores.h"
 
-struct port;
-
-/* After eal_start(). port is NULL on a daemon that serves only one-host groups. */
-int workers_start(const struct settings *settings, struct port *port, struct lcores *lcores,
-		  struct error *error);
+/* After eal_start(). lcores is zeroed but for its rails. */
+int workers_start(const struct settings *settings, struct lcores *lcores, struct error *error);
 
 /* Once no lane is left. */
 void workers_stop(struct lcores *lcores);

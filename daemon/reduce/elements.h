@@ -1,11 +1,35 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Arithmetic on one vector of any type. 16-bit floats are held as f32. */
+/* Vectors of VECTOR_BYTES and their arithmetic, compiled for TARGET. 16-bit floats become f32. */
 #pragma once
 
 #include "ipc/call.h"
-#include "reduce/vectors.h"
 
 #include <string.h>
+
+#if defined(__FAST_MATH__) || __FINITE_MATH_ONLY__
+#error "sml's results are defined by IEEE 754: build it without -ffast-math"
+#endif
+
+#define VECTOR_OF(type) type __attribute__((vector_size(VECTOR_BYTES)))
+
+typedef VECTOR_OF(float) f32s;
+typedef VECTOR_OF(double) f64s;
+typedef VECTOR_OF(int8_t) i8s;
+typedef VECTOR_OF(uint8_t) u8s;
+typedef VECTOR_OF(int32_t) i32s;
+typedef VECTOR_OF(uint32_t) u32s;
+typedef VECTOR_OF(int64_t) i64s;
+typedef VECTOR_OF(uint64_t) u64s;
+typedef u32s bits; /* a vector whose type of element is given apart */
+typedef uint16_t halves __attribute__((vector_size(VECTOR_BYTES / 2)));
+
+/* Inlined where types and operations are constants, so that every switch on them folds away. */
+#define INLINE static inline __attribute__((always_inline)) TARGET
+#define UNROLLED _Pragma("GCC unroll 4")
+
+/* mask comes from a comparison. */
+#define SELECT(mask, yes, no) (((bits)(mask) & (bits)(yes)) | (~(bits)(mask) & (bits)(no)))
+#define SPLAT(type, value) ((type){0} + (value))
 
 #define F32_SIGN 0x80000000U
 #define F32_NAN 0x7fc00000U
@@ -30,22 +54,6 @@ round_off(u32s values, unsigned dropped)
 	return (values + ((1U << (dropped - 1)) - 1) + (values >> dropped & 1)) >> dropped;
 }
 
-/* Elements [first, first + lanes) of an array; lanes beyond are zero. */
-INLINE bits
-load(enum dtype dtype, const void *array, size_t first, size_t lanes)
-{
-	const char *data = (const char *)array + first * dtype_bytes(dtype);
-	halves narrow = {0};
-	bits value = {0};
-
-	if (!is_half(dtype)) {
-		memcpy(&value, data, lanes * dtype_bytes(dtype));
-		return value;
-	}
-	memcpy(&narrow, data, lanes * dtype_bytes(dtype));
-	return dtype == DTYPE_F16 ? (bits)f32_from_f16(narrow) : widen_halves(narrow) << 16;
-}
-
 /* Only NaN differs from itself. */
 INLINE bits
 is_nan(enum dtype dtype, bits value)
@@ -56,21 +64,6 @@ is_nan(enum dtype dtype, bits value)
 				  : (bits)((f32s)value != (f32s)same);
 }
 
-INLINE void
-store(enum dtype dtype, void *array, size_t first, size_t lanes, bits value)
-{
-	char *data = (char *)array + first * dtype_bytes(dtype);
-	halves narrow;
-
-	if (!is_half(dtype)) {
-		memcpy(data, &value, lanes * dtype_bytes(dtype));
-		return;
-	}
-	narrow = dtype == DTYPE_F16 ? f16_from_f32((f32s)value)
-				    : narrow_halves(round_off(value, 16));
-	memcpy(data, &narrow, lanes * dtype_bytes(dtype));
-}
-
 /* Integers are taken as unsigned, so that they wrap. */
 #define ARITHMETIC(dtype, a, sign, b)                                                              \
 	((dtype) == DTYPE_F64	 ? (bits)((f64s)(a)sign(f64s)(b))                                  \
@@ -79,30 +72,19 @@ store(enum dtype dtype, void *array, size_t first, size_t lanes, bits value)
 	 : (dtype) == DTYPE_I32	 ? (bits)((u32s)(a)sign(u32s)(b))                                  \
 				 : (bits)((u8s)(a)sign(u8s)(b)))
 
-INLINE bits
-less(enum dtype dtype, bits a, bits b)
-{
-	switch (dtype) {
-	case DTYPE_F64:
-		return (bits)((f64s)a < (f64s)b);
-	case DTYPE_I8:
-		return (bits)((i8s)a < (i8s)b);
-	case DTYPE_U8:
-		return (bits)((u8s)a < (u8s)b);
-	case DTYPE_I32:
-		return (bits)((i32s)a < (i32s)b);
-	case DTYPE_I64:
-		return (bits)((i64s)a < (i64s)b);
-	default:
-		return (bits)((f32s)a < (f32s)b);
-	}
-}
+#define LESS(dtype, a, b)                                                                          \
+	((dtype) == DTYPE_F64	 ? (bits)((f64s)(a) < (f64s)(b))                                   \
+	 : dtype_is_float(dtype) ? (bits)((f32s)(a) < (f32s)(b))                                   \
+	 : (dtype) == DTYPE_I64	 ? (bits)((i64s)(a) < (i64s)(b))                                   \
+	 : (dtype) == DTYPE_I32	 ? (bits)((i32s)(a) < (i32s)(b))                                   \
+	 : (dtype) == DTYPE_I8	 ? (bits)((i8s)(a) < (i8s)(b))                                     \
+				 : (bits)((u8s)(a) < (u8s)(b)))
 
 /* Where neither is less their bits are merged, which keeps a NaN and prefers -0 to +0. */
 INLINE bits
 minimum(enum dtype dtype, bits a, bits b)
 {
-	return (a & ~less(dtype, b, a)) | (b & ~less(dtype, a, b));
+	return (a & ~LESS(dtype, b, a)) | (b & ~LESS(dtype, a, b));
 }
 
 /* Reverses the order of a type's values. */

@@ -22,6 +22,13 @@ struct kernels {
 	void (*widen_bf16)(const void *data, void *out, size_t count);
 	bool (*is_zero)(const void *data, size_t bytes);
 	void (*stream_copy)(void *out, const void *data, size_t bytes);
+	/* An input type of DTYPE_I8 stands for the int8 wire itself. */
+	void (*sum_to_int8)(enum dtype in, const struct pass *pass);
+	void (*widen_int8)(enum dtype dtype, const void *wire, void *out, size_t count);
+	size_t (*pack)(enum dtype dtype, const void *values, size_t count, uint8_t *out,
+		       size_t most_bytes);
+	bool (*unpack)(enum dtype dtype, const uint8_t *packed, size_t bytes, void *out,
+		       size_t count);
 };
 
 extern const struct kernels kernels_portable, kernels_avx2, kernels_avx512;

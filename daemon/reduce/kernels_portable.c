@@ -4,40 +4,35 @@
 #define NAME "portable"
 #define TARGET
 #define VECTOR_BYTES 16
-
-#include "reduce/template.h"
-
+#define ANY_SET(v) ((((u64s)(v))[0] | ((u64s)(v))[1]) != 0)
+#define WIDEN(v) __builtin_convertvector(v, u32s)
+#define NARROW(v) __builtin_convertvector(v, halves)
+#define F32_FROM_F16 f32_from_f16
+#define F16_FROM_F32 f16_from_f32
+#define WIDEN_CODES widen_codes
+#define NARROW_CODES narrow_codes
+#define TOP_BITS top_bits
+#define SPREAD_BITS spread_bits
+#define MAX_BYTES(a, b) SELECT((a) > (b), a, b)
+#define MAX_BYTE max_byte
 #ifdef __x86_64__
 #include <emmintrin.h>
+#define STREAM_STORE(to, v) _mm_stream_si128(to, (__m128i)(v))
+#else
+#define STREAM_STORE(to, v) (*(bits *)(to) = (v))
 #endif
+
+#include "reduce/elements.h"
 
 #define F16_INFINITY 0x7c00
 #define F16_NAN 0x7e00
 #define EXTRA_FRACTION_BITS 13
 #define EXTRA_BIAS (112U << 23)
 
-INLINE bool
-any_set(bits value)
-{
-	return (((u64s)value)[0] | ((u64s)value)[1]) != 0;
-}
-
-INLINE u32s
-widen_halves(halves values)
-{
-	return __builtin_convertvector(values, u32s);
-}
-
-INLINE halves
-narrow_halves(u32s values)
-{
-	return __builtin_convertvector(values, halves);
-}
-
 INLINE f32s
 f32_from_f16(halves values)
 {
-	u32s wide = widen_halves(values);
+	u32s wide = WIDEN(values);
 	i32s magnitude = (i32s)(wide & 0x7fff);
 	u32s normal = ((u32s)magnitude << EXTRA_FRACTION_BITS) + EXTRA_BIAS;
 	f32s subnormal = __builtin_convertvector(magnitude, f32s) * 0x1p-24F;
@@ -58,15 +53,51 @@ f16_from_f32(f32s values)
 
 	result = SELECT(magnitude >= 0x1p16F, SPLAT(u32s, F16_INFINITY), result);
 	result = SELECT((u32s)values == F32_NAN, SPLAT(u32s, F16_NAN), result);
-	return narrow_halves(result | ((u32s)values & F32_SIGN) >> 16);
+	return NARROW(result | ((u32s)values & F32_SIGN) >> 16);
+}
+
+INLINE i32s
+widen_codes(const uint8_t *from)
+{
+	return (i32s){(int8_t)from[0], (int8_t)from[1], (int8_t)from[2], (int8_t)from[3]};
 }
 
 INLINE void
-stream_store(void *aligned, bits value)
+narrow_codes(uint8_t *to, i32s codes)
 {
-#ifdef __x86_64__
-	_mm_stream_si128(aligned, (__m128i)value);
-#else
-	memcpy(aligned, &value, sizeof(value));
-#endif
+	for (size_t lane = 0; lane < VECTOR_BYTES / sizeof(codes[0]); lane++) {
+		to[lane] = (uint8_t)codes[lane];
+	}
 }
+
+/* The multiplication adds up eight shifted copies, which puts each byte's bit in the top byte. */
+INLINE uint64_t
+top_bits(u8s bytes)
+{
+	const uint64_t shifts = UINT64_C(0x0002040810204081);
+	u64s tops = (u64s)(bytes & 0x80);
+
+	return tops[0] * shifts >> 56 | tops[1] * shifts >> 56 << 8;
+}
+
+INLINE i8s
+spread_bits(uint64_t plane)
+{
+	const uint64_t each_byte = UINT64_C(0x0101010101010101);
+	u64s copies = {(plane & 0xff) * each_byte, (plane >> 8 & 0xff) * each_byte};
+
+	return (u8s)(copies & UINT64_C(0x8040201008040201)) != 0;
+}
+
+INLINE uint8_t
+max_byte(u8s bytes)
+{
+	uint8_t highest = 0;
+
+	for (size_t i = 0; i < VECTOR_BYTES; i++) {
+		highest = bytes[i] > highest ? bytes[i] : highest;
+	}
+	return highest;
+}
+
+#include "reduce/template.h"

@@ -3,6 +3,7 @@
 #include "reduce/reduce.h"
 
 #include "reduce/kernels.h"
+#include "reduce/pack.h"
 
 #include <stdatomic.h>
 #include <string.h>
@@ -14,40 +15,33 @@
 
 static const struct kernels *g_kernels = &kernels_portable;
 
-static bool
-select_if(const struct kernels *kernels, const char *name, bool supported)
-{
-	if (!supported || strcmp(name, kernels->name) != 0) {
-		return false;
-	}
-	g_kernels = kernels;
-	return true;
-}
-
 bool
 reduce_select(const char *name)
 {
+	const struct kernels *kernels = &kernels_portable;
+
 #ifdef __x86_64__
 	unsigned unused;
 	unsigned features = 0;
 
 	__get_cpuid(1, &unused, &unused, &features, &unused);
-	if (select_if(&kernels_avx512, name,
-		      __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-			      __builtin_cpu_supports("avx512dq")) ||
-	    select_if(&kernels_avx2, name,
-		      __builtin_cpu_supports("avx2") && (features & bit_F16C) != 0)) {
-		return true;
+	if (strcmp(name, "avx512") == 0 && __builtin_cpu_supports("avx512f") &&
+	    __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq")) {
+		kernels = &kernels_avx512;
+	} else if (strcmp(name, "avx2") == 0 && __builtin_cpu_supports("avx2") &&
+		   __builtin_cpu_supports("bmi") && (features & bit_F16C) != 0) {
+		kernels = &kernels_avx2;
 	}
 #endif
-	return select_if(&kernels_portable, name, true);
+	g_kernels = kernels;
+	return strcmp(name, kernels->name) == 0;
 }
 
 const char *
 reduce_init(void)
 {
-	if (!reduce_select("avx512") && !reduce_select("avx2")) {
-		reduce_select("portable");
+	if (!reduce_select("avx512")) {
+		reduce_select("avx2");
 	}
 	return g_kernels->name;
 }
@@ -70,7 +64,9 @@ reduce_ranks(const struct reduce_format *format, const void *const *inputs, uint
 		.count = count,
 	};
 
-	if (format->bf16_wire) {
+	if (format->wire == WIRE_INT8) {
+		g_kernels->sum_to_int8(format->dtype, &pass);
+	} else if (format->wire == WIRE_BF16) {
 		g_kernels->sum_f32_to_bf16(&pass);
 	} else {
 		g_kernels->combine(format->dtype, format->reduction, &pass);
@@ -96,14 +92,34 @@ reduce_hosts(const struct reduce_format *format, const void *const *partials,
 			pass.divisor += ranks_of_host[host];
 		}
 	}
-	g_kernels->combine(format->bf16_wire ? DTYPE_BF16 : format->dtype, format->reduction,
-			   &pass);
+	if (format->wire == WIRE_INT8) {
+		g_kernels->sum_to_int8(DTYPE_I8, &pass);
+	} else {
+		g_kernels->combine(format->wire == WIRE_BF16 ? DTYPE_BF16 : format->dtype,
+				   format->reduction, &pass);
+	}
 }
 
 void
-reduce_widen(const void *result, void *out, size_t count)
+reduce_rack(const struct reduce_format *format, const void *const *partials,
+	    const uint16_t *ranks_of_host, uint32_t hosts, void *out, size_t count)
 {
-	g_kernels->widen_bf16(result, out, count);
+	struct reduce_format undivided = *format;
+
+	if (format->reduction == REDUCTION_AVG && !partial_is_mean(format)) {
+		undivided.reduction = REDUCTION_SUM;
+	}
+	reduce_hosts(&undivided, partials, ranks_of_host, hosts, out, count);
+}
+
+void
+reduce_widen(const struct reduce_format *format, const void *result, void *out, size_t count)
+{
+	if (format->wire == WIRE_INT8) {
+		g_kernels->widen_int8(format->dtype, result, out, count);
+	} else {
+		g_kernels->widen_bf16(result, out, count);
+	}
 }
 
 bool
@@ -126,4 +142,16 @@ reduce_stream_fence(void)
 #else
 	atomic_thread_fence(memory_order_release);
 #endif
+}
+
+size_t
+pack_values(enum dtype dtype, const void *values, size_t count, uint8_t *out, size_t most_bytes)
+{
+	return g_kernels->pack(dtype, values, count, out, most_bytes);
+}
+
+bool
+unpack_values(enum dtype dtype, const uint8_t *packed, size_t bytes, void *out, size_t count)
+{
+	return g_kernels->unpack(dtype, packed, bytes, out, count);
 }

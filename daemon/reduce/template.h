@@ -1,15 +1,18 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* The kernels, written once. Defines KERNELS, called NAME, on the vectors of vectors.h. */
+/*
+ * The kernels, written once. Defines KERNELS, called NAME, from an instruction set's ANY_SET (is
+ * any bit set?), WIDEN and NARROW (between 16 and 32 bits, for values that fit), F32_FROM_F16,
+ * F16_FROM_F32 (ties to even; NaN comes in canonical) and STREAM_STORE (aligned, past the cache).
+ */
 #pragma once
 
-#include "core/util.h"
-#include "reduce/elements.h"
+#include "reduce/int8_template.h"
 #include "reduce/kernels.h"
-
-#include <string.h>
+#include "reduce/memory.h"
+#include "reduce/pack_template.h"
+#include "util/util.h"
 
 #define UNROLL 4 /* vectors a step */
-#define UNROLLED _Pragma("GCC unroll 4")
 #define CACHE_LINE 64
 
 /* The constants that a loop is compiled for. */
@@ -26,7 +29,7 @@ struct span {
 	size_t lanes;
 };
 
-/* NaN is rare, so one test of their sum covers a whole step. Inf less Inf is a false alarm. */
+/* NaN is rare, so a step tests only the sum of its vectors. Inf - Inf is a harmless false hit. */
 INLINE void
 make_canonical(enum dtype dtype, bits *values, size_t vectors)
 {
@@ -37,7 +40,7 @@ make_canonical(enum dtype dtype, bits *values, size_t vectors)
 	for (size_t v = 1; v < vectors; v++) {
 		sum = apply(dtype, REDUCTION_SUM, sum, values[v]);
 	}
-	if (__builtin_expect(any_set(is_nan(dtype, sum)), false)) {
+	if (__builtin_expect(ANY_SET(is_nan(dtype, sum)), false)) {
 		UNROLLED
 		for (size_t v = 0; v < vectors; v++) {
 			values[v] = SELECT(is_nan(dtype, values[v]), canonical, values[v]);
@@ -148,25 +151,17 @@ run_type(enum dtype dtype, enum reduction reduction, const struct pass *pass)
 }
 
 static TARGET void
-combine_bitwise(enum dtype dtype, enum reduction reduction, const struct pass *pass)
+combine(enum dtype dtype, enum reduction reduction, const struct pass *pass)
 {
-	struct pass bytes = *pass;
+	struct pass bytes = *pass; /* bitwise operations need no type */
 
 	bytes.count *= dtype_bytes(dtype);
 	if (reduction == REDUCTION_AND) {
 		run((struct recipe){DTYPE_U8, DTYPE_U8, REDUCTION_AND}, &bytes);
 	} else if (reduction == REDUCTION_OR) {
 		run((struct recipe){DTYPE_U8, DTYPE_U8, REDUCTION_OR}, &bytes);
-	} else {
+	} else if (reduction == REDUCTION_XOR) {
 		run((struct recipe){DTYPE_U8, DTYPE_U8, REDUCTION_XOR}, &bytes);
-	}
-}
-
-static TARGET void
-combine(enum dtype dtype, enum reduction reduction, const struct pass *pass)
-{
-	if (reduction >= REDUCTION_AND) {
-		combine_bitwise(dtype, reduction, pass);
 	} else if (dtype == DTYPE_F32) {
 		run_type(DTYPE_F32, reduction, pass);
 	} else if (dtype == DTYPE_BF16) {
@@ -223,12 +218,12 @@ is_zero(const void *data, size_t bytes)
 		for (size_t v = 0; v < UNROLL; v++, first += VECTOR_BYTES) {
 			merged |= load(DTYPE_U8, data, first, VECTOR_BYTES);
 		}
-		if (any_set(merged)) {
+		if (ANY_SET(merged)) {
 			return false;
 		}
 	}
 	for (; first < bytes; first += VECTOR_BYTES) {
-		if (any_set(load(DTYPE_U8, data, first, MIN(VECTOR_BYTES, bytes - first)))) {
+		if (ANY_SET(load(DTYPE_U8, data, first, MIN(VECTOR_BYTES, bytes - first)))) {
 			return false;
 		}
 	}
@@ -245,9 +240,11 @@ stream_copy(void *out, const void *data, size_t bytes)
 	memcpy(out, data, head);
 	UNROLLED
 	for (size_t first = head; first < tail; first += VECTOR_BYTES) {
-		stream_store((char *)out + first, load(DTYPE_U8, data, first, VECTOR_BYTES));
+		STREAM_STORE((void *)((char *)out + first),
+			     load(DTYPE_U8, data, first, VECTOR_BYTES));
 	}
 	memcpy((char *)out + tail, (const char *)data + tail, bytes - tail);
 }
 
-const struct kernels KERNELS = {NAME, combine, sum_f32_to_bf16, widen_bf16, is_zero, stream_copy};
+const struct kernels KERNELS = {NAME,	     combine,	  sum_f32_to_bf16, widen_bf16, is_zero,
+				stream_copy, sum_to_int8, widen_int8,	   pack,       unpack};

@@ -2,73 +2,21 @@
 /* NVIDIA GPUs, through the driver library that the program has itself loaded. */
 #include "libsmlclient/device/cuda_api.h"
 #include "libsmlclient/device/driver.h"
+#include "libsmlclient/device/library.h"
 #include "libsmlclient/failure.h"
 
-#include <dlfcn.h>
-#include <link.h>
-#include <pthread.h>
-
-#define MAX_PITCH_BYTES INT32_MAX
-
 #define DECLARE(name, ...) int (*name)(__VA_ARGS__);
-#define RESOLVE(name, ...) *(void **)&g_cuda.name = resolve(library, #name);
+#define LIST(name, ...) {#name, &g_cuda.name},
 #define CALL(name, ...) check(g_cuda.name(__VA_ARGS__), #name)
 
 static struct {
 	CUDA_FUNCTIONS(DECLARE)
 } g_cuda;
 
-static pthread_mutex_t g_load_lock = PTHREAD_MUTEX_INITIALIZER;
-static _Atomic bool g_loaded;
-static const char *g_missing_function;
-static _Atomic unsigned long long g_libraries_searched;
-
-static void *
-resolve(void *library, const char *name)
-{
-	void *function = dlsym(library, name);
-
-	if (function == NULL) {
-		g_missing_function = name;
-	}
-	return function;
-}
-
-static int
-count_libraries(struct dl_phdr_info *info, size_t bytes, void *count)
-{
-	*(unsigned long long *)count = info->dlpi_adds;
-	return 1;
-}
-
-/* A dlopen() that finds nothing is slow, so it is repeated only once more libraries are loaded. */
-static bool
-is_loaded(void)
-{
-	unsigned long long libraries = 0;
-	void *library;
-
-	if (g_loaded) {
-		return true;
-	}
-	dl_iterate_phdr(count_libraries, &libraries);
-	if (libraries == g_libraries_searched) {
-		return g_loaded;
-	}
-	library = dlopen(CUDA_LIBRARY, RTLD_NOW | RTLD_NOLOAD);
-	if (library != NULL) {
-		pthread_mutex_lock(&g_load_lock);
-		if (!g_loaded) {
-			CUDA_FUNCTIONS(RESOLVE)
-			g_loaded = true;
-		}
-		pthread_mutex_unlock(&g_load_lock);
-	} else {
-		dlerror();
-	}
-	g_libraries_searched = libraries;
-	return g_loaded;
-}
+static struct library g_library = {
+	.names = (const char *const[]){CUDA_LIBRARY, NULL},
+	.functions = (const struct library_function[]){CUDA_FUNCTIONS(LIST){0}},
+};
 
 static int
 check(int result, const char *function)
@@ -99,30 +47,47 @@ pointer_attribute(const void *pointer, int name)
 static bool
 cuda_owns(const void *pointer)
 {
-	return is_loaded() &&
+	return library_is_loaded(&g_library) &&
 	       pointer_attribute(pointer, CUDA_POINTER_MEMORY_TYPE) == CUDA_MEMORY_DEVICE;
+}
+
+/* The program's own reference keeps the context, so that sml need not hold one. */
+static int
+find_primary_context(int ordinal, void **context)
+{
+	int device, is_active = 0;
+	unsigned flags;
+	int rc = CALL(cuDeviceGet, &device, ordinal);
+
+	rc = rc != 0 ? rc : CALL(cuDevicePrimaryCtxGetState, device, &flags, &is_active);
+	if (rc == 0 && !is_active) {
+		rc = fail(-EINVAL, "This thread has no CUDA context; make one current, or name a "
+				   "stream in the call.");
+	}
+	rc = rc != 0 ? rc : CALL(cuDevicePrimaryCtxRetain, context, device);
+	return rc != 0 ? rc : CALL(cuDevicePrimaryCtxRelease_v2, device);
 }
 
 static int
 cuda_find_context(void *stream, const void *pointer, void **context)
 {
-	int result, device, rc;
+	int result;
 
-	if (!is_loaded()) {
+	if (!library_is_loaded(&g_library)) {
 		return fail(-EINVAL, "The call asks for CUDA, but this process has not loaded %s.",
 			    CUDA_LIBRARY);
 	}
-	if (g_missing_function != NULL) {
+	if (g_library.missing_function != NULL) {
 		return fail(-ENOTSUP, "The NVIDIA driver lacks %s; sml needs driver 515 or newer.",
-			    g_missing_function);
+			    g_library.missing_function);
 	}
 	result = g_cuda.cuStreamGetCtx(stream, context);
 	if (result != CUDA_ERROR_INVALID_CONTEXT || pointer == NULL) {
 		return check(result, "cuStreamGetCtx");
 	}
 	/* The default stream, on a thread that has not used CUDA yet. */
-	rc = CALL(cuDeviceGet, &device, pointer_attribute(pointer, CUDA_POINTER_DEVICE_ORDINAL));
-	return rc != 0 ? rc : CALL(cuDevicePrimaryCtxRetain, context, device);
+	return find_primary_context(pointer_attribute(pointer, CUDA_POINTER_DEVICE_ORDINAL),
+				    context);
 }
 
 static int
@@ -140,15 +105,12 @@ cuda_leave(void)
 }
 
 static int
-cuda_check_stream(void *stream)
+cuda_is_capturing(void *stream, bool *is_capturing)
 {
-	int capturing = 0;
-	int rc = CALL(cuStreamIsCapturing, stream, &capturing);
+	int status = 0;
+	int rc = CALL(cuStreamIsCapturing, stream, &status);
 
-	if (rc == 0 && capturing != 0) {
-		return fail(-EINVAL, "sml calls cannot be captured in a CUDA graph; make this one "
-				     "outside the capture.");
-	}
+	*is_capturing = status != 0;
 	return rc;
 }
 
@@ -195,30 +157,20 @@ cuda_pin(void *memory, uint64_t bytes, uint64_t *address)
 static int
 cuda_copy(void *stream, const struct device_copy *copy)
 {
-	int rc = 0;
+	struct cuda_copy_end host = {
+		.memory_type = CUDA_MEMORY_HOST, .host = copy->host, .pitch = copy->host_stride};
+	struct cuda_copy_end device = {.memory_type = CUDA_MEMORY_DEVICE,
+				       .device = copy->device,
+				       .pitch = copy->device_stride};
+	struct cuda_copy_2d rows = {copy->to_device ? host : device,
+				    copy->to_device ? device : host, copy->bytes, copy->rows};
 
-	if (copy->rows > 1 && MAX(copy->device_stride, copy->host_stride) <= MAX_PITCH_BYTES) {
-		struct cuda_copy_end host = {.memory_type = CUDA_MEMORY_HOST,
-					     .host = copy->host,
-					     .pitch = copy->host_stride};
-		struct cuda_copy_end device = {.memory_type = CUDA_MEMORY_DEVICE,
-					       .device = copy->device,
-					       .pitch = copy->device_stride};
-		struct cuda_copy_2d rows = {copy->to_device ? host : device,
-					    copy->to_device ? device : host, copy->bytes,
-					    copy->rows};
-
+	if (copy->rows > 1) {
 		return CALL(cuMemcpy2DAsync_v2, &rows, stream);
 	}
-	for (uint32_t r = 0; r < copy->rows && rc == 0; r++) {
-		char *device = copy->device + r * copy->device_stride;
-		char *host = copy->host + r * copy->host_stride;
-
-		rc = copy->to_device
-			     ? CALL(cuMemcpyHtoDAsync_v2, device, host, copy->bytes, stream)
-			     : CALL(cuMemcpyDtoHAsync_v2, host, device, copy->bytes, stream);
-	}
-	return rc;
+	return copy->to_device
+		       ? CALL(cuMemcpyHtoDAsync_v2, copy->device, copy->host, copy->bytes, stream)
+		       : CALL(cuMemcpyDtoHAsync_v2, copy->host, copy->device, copy->bytes, stream);
 }
 
 static int
@@ -238,7 +190,7 @@ const struct device_driver cuda_driver = {
 	.find_context = cuda_find_context,
 	.enter = cuda_enter,
 	.leave = cuda_leave,
-	.check_stream = cuda_check_stream,
+	.is_capturing = cuda_is_capturing,
 	.check_context = cuda_check_context,
 	.synchronize = cuda_synchronize,
 	.pin = cuda_pin,

@@ -37,6 +37,8 @@ struct cuda_copy_2d {
 	X(cuCtxPushCurrent_v2, void *context)                                                      \
 	X(cuCtxSynchronize, void)                                                                  \
 	X(cuDeviceGet, int *device, int ordinal)                                                   \
+	X(cuDevicePrimaryCtxGetState, int device, unsigned *flags, int *is_active)                 \
+	X(cuDevicePrimaryCtxRelease_v2, int device)                                                \
 	X(cuDevicePrimaryCtxRetain, void **context, int device)                                    \
 	X(cuGetErrorString, int result, const char **text)                                         \
 	X(cuMemHostGetDevicePointer_v2, uint64_t *address, void *memory, unsigned flags)           \

@@ -8,6 +8,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#define DEVICE_MAX_STRIDE_BYTES INT32_MAX /* in a copy of several rows */
+
 /* Rows of equal length between device memory and pinned memory. */
 struct device_copy {
 	bool to_device;
@@ -30,8 +32,8 @@ struct device_driver {
 	int (*enter)(void *context);
 	void (*leave)(void);
 
-	/* Refuses a stream that would not run commands once and in order. */
-	int (*check_stream)(void *stream);
+	/* Whether the stream records commands for a graph, where it would otherwise run them. */
+	int (*is_capturing)(void *stream, bool *is_capturing);
 
 	/* Fails if the context will never run another command. */
 	int (*check_context)(void);
@@ -43,10 +45,10 @@ struct device_driver {
 	int (*pin)(void *memory, uint64_t bytes, uint64_t *address);
 	void (*unpin)(void *memory);
 
-	/* These queue a command. wait() holds the stream until (int32_t)(*address - value) >= 0. */
+	/* These queue a command. wait() holds the stream until *address >= value. */
 	int (*copy)(void *stream, const struct device_copy *copy);
 	int (*wait)(void *stream, uint64_t address, uint32_t value);
 	int (*write)(void *stream, uint64_t address, uint32_t value);
 };
 
-extern const struct device_driver cuda_driver;
+extern const struct device_driver cuda_driver, hip_driver;

@@ -201,6 +201,20 @@ pool_is_busy(struct pool *pool, uint32_t member)
 }
 
 void
+pool_release_streams(struct pool *pool, uint32_t member)
+{
+	struct channel *channel;
+
+	pthread_mutex_lock(&pool->lock);
+	LIST_FOREACH (channel, &pool->channels, entry) {
+		if (channel->member == member) {
+			channel->counters->finished = channel->steps;
+		}
+	}
+	pthread_mutex_unlock(&pool->lock);
+}
+
+void
 pool_destroy(struct pool *pool)
 {
 	struct channel *channel, *next_channel;

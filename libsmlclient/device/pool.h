@@ -12,11 +12,11 @@ struct device {
 	void *context;
 };
 
-/* Counts of steps, which wrap. A stream and the library signal each other through them. */
+/* Counts of steps. A stream and the library signal each other through them. */
 struct channel_counters {
 	/* Written by the device. */
 	alignas(IPC_CACHE_LINE) _Atomic uint32_t loaded; /* the daemon may work on these */
-	_Atomic uint32_t stored; /* the stream has no command left for these; rises by operations */
+	_Atomic uint32_t stored; /* the stream is done with these; rises once an operation */
 
 	/* Written by the library. */
 	alignas(IPC_CACHE_LINE) _Atomic uint32_t finished; /* the daemon is done with these */
@@ -65,3 +65,6 @@ void channel_release(struct channel *channel);
 
 /* Whether a stream still has commands on one of a group's channels. */
 bool pool_is_busy(struct pool *pool, uint32_t member);
+
+/* Lets the streams run all their commands on a failed group's channels. */
+void pool_release_streams(struct pool *pool, uint32_t member);

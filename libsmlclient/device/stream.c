@@ -8,16 +8,20 @@
 #define GROUP_CHANNEL_BYTES (32 * MIB - CHANNEL_HEADER_BYTES)
 
 /*
- * The first step's copy and the last one's overlap with nothing, so steps are a small part of the
- * whole. But each costs four commands, and a stream that holds too many blocks the caller.
+ * The copies of the first and the last step do not overlap the network, so steps should be small.
+ * But each step costs four commands, and a stream that holds too many blocks the caller.
  */
 #define STEPS_WANTED 8
 #define MIN_STEP_BYTES (256 * KIB)
 
+/* HIP's wait cannot follow a counter that wraps, so a channel is replaced long before. */
+#define MAX_CHANNEL_STEPS (UINT32_C(1) << 30)
+
 #define COUNTER_ADDRESS(channel, name)                                                             \
 	((channel)->counters_address + offsetof(struct channel_counters, name))
 
-static const struct device_driver *const drivers[] = {[SML_DEVICE_CUDA] = &cuda_driver};
+static const struct device_driver *const drivers[] = {
+	[SML_DEVICE_CUDA] = &cuda_driver, [SML_DEVICE_ROCM] = &hip_driver};
 
 #define DEVICE_KINDS (sizeof(drivers) / sizeof(drivers[0]))
 
@@ -93,7 +97,7 @@ share_channel(struct sml_request *request)
 	struct channel *old = group->channel;
 
 	if (old == NULL || old->space.bytes < request->staging.bytes ||
-	    old->device.context != request->device.context) {
+	    old->device.context != request->device.context || old->steps > MAX_CHANNEL_STEPS) {
 		int rc = pool_take(&group->client->pool, request->device, group->member,
 				   MAX(request->staging.bytes, GROUP_CHANNEL_BYTES),
 				   &group->channel);
@@ -117,13 +121,19 @@ stream_reserve(struct sml_request *request, void *stream)
 								      : WINDOW_BYTES,
 		.step = MAX(MAX(request->in.span.bytes, request->out.span.bytes) / STEPS_WANTED,
 			    MIN_STEP_BYTES)};
-	int rc = request->device.driver->check_stream(stream);
+	bool is_capturing;
+	int rc = request->device.driver->is_capturing(stream, &is_capturing);
 
 	if (rc != 0) {
 		return rc;
 	}
+	if (is_capturing) {
+		return fail(-EINVAL,
+			    "sml calls cannot be captured in a CUDA or HIP graph; make this "
+			    "one outside the capture, or use the NCCL plugin.");
+	}
 	staging_plan(request, sizes);
-	if (staging->marks == 0) { /* it takes its turn on the stream all the same */
+	if (staging->marks == 0) { /* an empty call still runs in stream order */
 		staging->marks = staging->window = staging->step = 1;
 	}
 	rc = call_is_transfer(&request->call)
@@ -159,7 +169,8 @@ static int
 queue_copies(const struct sml_request *request, void *stream, const struct side *side,
 	     uint32_t step, bool to_device)
 {
-	uint32_t copies = side->uneven != NULL ? side->rows : 1;
+	bool at_once = side->uneven == NULL && side->row_bytes <= DEVICE_MAX_STRIDE_BYTES;
+	uint32_t copies = at_once ? 1 : side->rows;
 	int rc = 0;
 
 	for (uint32_t r = 0; side->staged && r < copies && rc == 0; r++) {
@@ -181,7 +192,9 @@ queue_copies(const struct sml_request *request, void *stream, const struct side 
 static int
 queue_load(const struct sml_request *request, void *stream, uint32_t step)
 {
-	/* The copies back cannot know how short a message is, so they restore what lay beyond it.
+	/*
+	 * A message may be shorter than its buffer, but the copies back cover all of it. So a
+	 * receive loads the buffer first, which preserves the rest.
 	 */
 	const struct side *side = request->received != NULL ? &request->out : &request->in;
 	int rc = queue_copies(request, stream, side, step, false);

@@ -21,7 +21,8 @@ int stream_reserve(struct sml_request *request, void *stream);
 /* Gives the request its steps, which stream_queue_commands() must follow. Group's lock held. */
 void stream_claim_steps(struct sml_request *request);
 
-/* May wait for room in the stream, so the group's lock is not held. The context has been entered.
+/*
+ * May wait for room in the stream, so the group's lock is not held. The context has been entered.
  */
 int stream_queue_commands(const struct sml_request *request, void *stream);
 

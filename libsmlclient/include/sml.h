@@ -4,7 +4,8 @@
  *
  * Calls return 0 or a negative errno, and sml_last_error() then gives the cause. Any thread may
  * make any call, but a handle must not be closed while another thread uses it. Handles do not
- * survive fork(). The library never prints, exits or installs a signal handler.
+ * survive fork(). The library installs no signal handler. Apart from sml_watchdog_abort(), it never
+ * exits, and prints only one line, when it starts a private daemon.
  *
  *   -EINVAL        a bad argument; the group is unharmed
  *   -ENOMEM        the heap or a per-user limit is full; the group is unharmed
@@ -31,7 +32,7 @@
 extern "C" {
 #endif
 
-#define SML_VERSION "0.1.0"
+#define SML_VERSION "0.2.0"
 
 typedef struct sml_client sml_client;
 typedef struct sml_group sml_group;
@@ -42,11 +43,12 @@ enum sml_dtype { SML_F32, SML_F64, SML_F16, SML_BF16, SML_I8, SML_U8, SML_I32, S
 /* SML_AND, SML_OR and SML_XOR take integers only. */
 enum sml_op { SML_SUM, SML_AVG, SML_MIN, SML_MAX, SML_PROD, SML_AND, SML_OR, SML_XOR };
 
-/* How f32 sums and averages travel. Other reductions are always exact. */
+/* How sums and averages travel. Other reductions and other types are always exact. */
 enum sml_wire {
 	SML_WIRE_DEFAULT, /* a call follows its group; a group follows $SML_WIRE, else is exact */
 	SML_WIRE_EXACT,
-	SML_WIRE_BF16, /* half the bytes; still accumulated in f32 */
+	SML_WIRE_BF16, /* f32 in half the bytes; still accumulated in f32 */
+	SML_WIRE_INT8, /* f32 and bf16 in 8.5 bits a value; the same */
 };
 
 /* Whether a group has its sums taken outside the training hosts. */
@@ -65,7 +67,7 @@ const char *sml_last_error(void);
 
 /* ---- Clients and memory ---- */
 
-/* socket_path NULL: $SML_SOCKET, else /run/sml/smld.sock. */
+/* socket_path NULL: $SML_SOCKET, else the installed service, else a private daemon. */
 int sml_connect(const char *socket_path, sml_client **client);
 
 /* Leaves the client's groups and frees its requests and sml_alloc() memory. Accepts NULL. */
@@ -96,7 +98,7 @@ struct sml_group_opts {
 	int rank;		       /* used when size is set */
 	int size;		       /* 0: rank and size come from the launcher */
 	const char *rendezvous;	       /* "host" or "host:port" of any daemon */
-	const struct sml_token *token; /* replaces rendezvous */
+	const struct sml_token *token; /* replaces rendezvous, which is then only a fallback */
 	int timeout_ms;		       /* for the join and for a stalled call; 30 min; -1: none */
 	enum sml_wire wire;
 	enum sml_offload aggregators; /* default: $SML_AGGREGATORS, else try */
@@ -218,6 +220,17 @@ int sml_send(sml_group *group, const void *in, size_t count, enum sml_dtype dtyp
 int sml_recv(sml_group *group, void *out, size_t count, enum sml_dtype dtype, int peer, int tag,
 	     size_t *received, sml_request **request);
 
+/* As the peer of a receive. It is not -1, so that rank - 1 on rank 0 stays an error. */
+#define SML_ANY_SOURCE INT32_MIN
+
+/*
+ * Receives from any rank. Unless source is NULL, *source gets the sender when the receive finishes.
+ * A message goes to the earliest receive that fits its source and tag. Fails once every other rank
+ * has left. -ENOTSUP, with the group unharmed, if a daemon or library in it is of release 0.1.0.
+ */
+int sml_recv_any(sml_group *group, void *out, size_t count, enum sml_dtype dtype, int tag,
+		 int *source, size_t *received, sml_request **request);
+
 /* ---- The general form, for device streams and per-call options ---- */
 
 enum sml_collective {
@@ -239,6 +252,7 @@ enum sml_device {
 	SML_DEVICE_AUTO, /* found from the pointers */
 	SML_DEVICE_CPU,
 	SML_DEVICE_CUDA,
+	SML_DEVICE_ROCM,
 };
 
 /* Fields mean what the calls above say, and unused ones are ignored. Fields are only appended. */
@@ -259,7 +273,8 @@ struct sml_call {
 	const size_t *out_offsets;
 	size_t *received;
 	enum sml_device device;
-	void *stream; /* a cudaStream_t; NULL is the default stream */
+	void *stream; /* a cudaStream_t or hipStream_t; NULL is the default stream */
+	int *source;
 };
 
 /*
@@ -267,6 +282,17 @@ struct sml_call {
  * its result. With a request, the calling thread waits for neither.
  */
 int sml_post(sml_group *group, const struct sml_call *call, sml_request **request);
+
+/*
+ * Keeps work that is queued after a failed device operation from running on its output. The stream
+ * then waits until this rank aborts, shrinks or leaves the group, or sets expired to NULL. If it
+ * still waits grace_ms after the failure, a library thread calls expired, which should end the
+ * process and must not leave the group. Without a watchdog a failure releases the stream.
+ */
+int sml_group_set_watchdog(sml_group *group, int grace_ms, void (*expired)(const char *error));
+
+/* For a program to pass as expired: prints the error on stderr, and ends the process by SIGABRT. */
+void sml_watchdog_abort(const char *error);
 
 /* ---- Requests ---- */
 
@@ -278,6 +304,12 @@ int sml_wait(sml_request *request, int timeout_ms);
 
 /* sml_wait(request, 0). */
 int sml_test(sml_request *request);
+
+/*
+ * How long this operation may stall before it fails the group, in place of the group's timeout.
+ * 0: the group's again; -1: no limit. A daemon of release 0.1 keeps to the group's.
+ */
+int sml_set_timeout(sml_request *request, int timeout_ms);
 
 /*
  * A descriptor that becomes readable when one of the group's requests finishes. Read 8 bytes to

@@ -76,7 +76,7 @@ static unsigned g_queue_count, g_stream_count;
 static struct range g_pinned[MAX_PINNED], g_allocations[MAX_ALLOCATIONS];
 static char *g_addresses, *g_contents; /* device memory as callers name it, and as it is stored */
 static size_t g_used_bytes;
-static _Atomic int g_fault;
+static _Atomic int g_fault, g_context_references;
 static _Thread_local int g_contexts; /* the depth of this thread's stack */
 
 static bool
@@ -247,6 +247,21 @@ int
 cuDevicePrimaryCtxRetain(void **context, int device)
 {
 	*context = g_queues;
+	g_context_references++;
+	return CUDA_SUCCESS;
+}
+
+int
+cuDevicePrimaryCtxRelease_v2(int device)
+{
+	return g_context_references-- > 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
+}
+
+int
+cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *is_active)
+{
+	*flags = 0;
+	*is_active = g_context_references > 0;
 	return CUDA_SUCCESS;
 }
 
@@ -268,7 +283,8 @@ int
 cuCtxPopCurrent_v2(void **context)
 {
 	g_contexts--;
-	return cuDevicePrimaryCtxRetain(context, 0);
+	*context = g_queues;
+	return CUDA_SUCCESS;
 }
 
 int
@@ -346,8 +362,8 @@ cuStreamCreate(void **stream, unsigned flags)
 int
 cuStreamGetCtx(void *stream, void **context)
 {
-	return stream == NULL && g_contexts == 0 ? CUDA_ERROR_INVALID_CONTEXT
-						 : cuDevicePrimaryCtxRetain(context, 0);
+	*context = g_queues;
+	return stream == NULL && g_contexts == 0 ? CUDA_ERROR_INVALID_CONTEXT : CUDA_SUCCESS;
 }
 
 int

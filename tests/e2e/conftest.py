@@ -32,6 +32,22 @@ def only_ranks_load_the_library():
     assert not loaded, "pytest itself loaded libsmlclient: make the call in a rank"
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """Tests that share a module's fixture go to one worker, and first, since together they take
+    long. The others go one by one to whichever worker is free."""
+    if not hasattr(config, "workerinput"):
+        return
+
+    def shares_a_fixture(item):
+        fixtures = item._fixtureinfo.name2fixturedefs.values()
+        return any(definitions[-1].scope == "module" for definitions in fixtures)
+
+    for item in filter(shares_a_fixture, items):
+        item.add_marker(pytest.mark.xdist_group(item.path.stem))
+    items.sort(key=shares_a_fixture, reverse=True)
+
+
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_protocol(item):
     marker = item.get_closest_marker("time_limit")

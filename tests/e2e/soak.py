@@ -13,7 +13,7 @@ import pytest
 from harness.binding import Dtype, Op, SmlError
 from harness.cases import Case, run_cases
 from harness.clusters import eventually
-from harness.faults import DEFAULT_PEER_TIMEOUT, assert_serves_a_new_job
+from harness.faults import assert_serves_a_new_job
 from harness.ranks import RankJob
 from harness.reference import bits_of
 from sml_local.usage import resident_mib
@@ -21,6 +21,7 @@ from sml_local.usage import resident_mib
 SECONDS = float(os.environ.get("SOAK_SECONDS", "900"))
 SEED = int(os.environ.get("SOAK_SEED", time.time_ns()))
 HOSTS = 4
+DEFAULT_PEER_TIMEOUT = {"control.peer_timeout_ms": None}
 JOBS_AT_ONCE = 2
 JOIN_TIMEOUT_MS = 20_000
 HANG_SECONDS = 120

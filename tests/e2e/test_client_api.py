@@ -269,6 +269,8 @@ def test_threads_share_a_client_and_a_group(cluster):
 def fork_in_mid_operation(rank):
     data = rank.client.alloc(1000, np.int32)
     data[:] = 1
+    # Starts the group's thread. AddressSanitizer holds locks then, which a child would inherit.
+    assert start_sum(rank.group, np.ones(4 * MIB, np.int32)).wait()
     request = start_sum(rank.group, np.ones(4 * MIB, np.int32))
     if (child := os.fork()) == 0:
         status = 1
@@ -327,6 +329,7 @@ def test_after_an_abort_a_daemon_that_wakes_cannot_write(make_cluster):
     job = RankJob(cluster, abort_under_a_stopped_daemon)
     job.wait_for("joined")
     cluster.hosts[0].daemon.signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, cluster.hosts[0].daemon.pid, os.WSTOPPED)  # its lcore too
     job.resume("joined")
     job.wait_for("aborted")
     cluster.hosts[0].daemon.signal(signal.SIGCONT)

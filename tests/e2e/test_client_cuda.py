@@ -3,17 +3,21 @@
 
 import ctypes
 import errno
+import queue
+import resource
 import signal
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from ctypes import byref, c_size_t, c_void_p
+from operator import methodcaller
 
 import numpy as np
 import pytest
 
-from harness.binding import Dtype, Op, Wire, call, error_of
+from harness.binding import Dtype, Op, Wire, call, error_of, load_library
 from harness.clusters import checked_cluster
-from harness.cuda import DEVICE_CUDA, REAL_GPU, STAND_IN, Gpu, describe
+from harness.cuda import DEVICE_CUDA, DEVICE_ROCM, REAL_GPU, STAND_IN, Gpu, describe
 from harness.ranks import RankJob, run_ranks
 
 MIB = 1 << 20
@@ -44,7 +48,7 @@ def run_pair(cluster, function, *arguments, **options):
 
 
 def random_bytes(seed, size):
-    return np.random.default_rng(seed).integers(0, 2**63, size // 8 + 1).view(np.uint8)[:size]
+    return np.random.default_rng(seed).bit_generator.random_raw(size // 8 + 1).view(np.uint8)[:size]
 
 
 def start_sum(group, address, count, stream):
@@ -311,6 +315,97 @@ def test_an_abort_releases_the_stream_for_a_new_group(cluster):
     assert run_pair(cluster, abort_while_blocked) == [2, 2]
 
 
+def step_after_a_failure(rank, grace_ms, give_up):
+    """An optimizer's step, which copies the sum over the weights, follows a sum that fails."""
+    if rank.index == 1:
+        group = rank.group
+        rank.pause("queued")
+        return group.abort("enough")
+    gpu, group, errors = Gpu(), rank.group, queue.Queue()
+    stream = gpu.create_stream()
+    data, weights = (gpu.upload(np.full(4, value, np.uint8)) for value in (1, 7))
+    gpu.slow_copy(stream, data, data, 4)  # a first launch would wait for the stream
+    expired = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(errors.put)
+    call("group_set_watchdog", group.handle, grace_ms, expired)
+    request = start_sum(group, data, 1, stream)
+    gpu.slow_copy(stream, weights, data, 4)
+    rank.reach("queued")
+    error = errors.get() if grace_ms < 1000 else None
+    assert error_of(request.wait).code == errno.ECANCELED
+    time.sleep(0.1)
+    assert gpu.is_busy(stream)
+    if not REAL_GPU:  # there the copy would wait for the held stream too
+        assert list(gpu.download(weights, 4)) == [7] * 4
+    give_up(group)
+    gpu.synchronize(stream)
+    assert errors.empty()
+    return error
+
+
+@pytest.mark.parametrize(
+    ("grace_ms", "give_up"), [(50, methodcaller("abort", "")), (600_000, methodcaller("leave"))]
+)
+def test_with_a_watchdog_a_failure_holds_the_stream(cluster, grace_ms, give_up):
+    job = RankJob(cluster, step_after_a_failure, grace_ms, give_up, placement=[0, 1])
+    job.wait_for("queued")
+    job.resume("queued")
+    error = job.results()[0]
+    assert grace_ms > 1000 or (b"must not run" in error and b"enough" in error)
+
+
+def synchronize_after_a_failure(rank):
+    gpu, group = Gpu(), rank.group
+    stream, data = gpu.create_stream(), gpu.upload(np.ones(1, np.int32))
+    if rank.index == 1:
+        rank.pause("queued")
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    call("group_set_watchdog", group.handle, 0, load_library().sml_watchdog_abort)
+    start_sum(group, data, 1, stream)
+    rank.reach("queued")
+    gpu.synchronize(stream)
+
+
+def test_the_watchdog_ends_a_process_that_waits_for_a_failed_sum(cluster):
+    job = RankJob(cluster, synchronize_after_a_failure, placement=[0, 1])
+    job.wait_for("queued")
+    job.ranks[1].signal(signal.SIGKILL)
+    assert job.ranks[0].wait(60) == -signal.SIGABRT
+    assert "Rank 1 on host host1" in job.ranks[0].output
+
+
+def compare_vendors(rank, rocm):
+    gpu = Gpu(rocm if rank.index == 0 else None)
+    for collective in SHAPES:
+        compare_even(rank, gpu, collective, 70_001, False, Dtype.BF16)
+    compare_even(rank, gpu, "allreduce", BEYOND_WINDOW, True, Dtype.F32)
+    compare_uneven(rank, gpu, 1001, Dtype.F32)
+    compare_transfer(rank, gpu, 1001, Dtype.F32)
+    rank.group.run("post", describe("barrier", device=DEVICE_CUDA if rank.index else DEVICE_ROCM))
+    return rank.index or gpu.driver.hipGetLastError()
+
+
+@pytest.mark.parametrize("rocm", [5, 6])
+def test_rocm_cuda_and_host_ranks_get_the_same_bits(cluster, rocm):
+    assert run_ranks(cluster, compare_vendors, rocm) == [0, 1, 2]
+
+
+def use_rocm_without_a_gpu(rank):
+    barrier = describe("barrier", device=DEVICE_ROCM)
+    assert "libamdhip64" in error_of(rank.group.run, "post", barrier).text
+    ctypes.CDLL("libamdhip64.so.5")
+    refusal = error_of(rank.group.run, "post", barrier)
+    data = np.ones(4, np.int32)
+    rank.group.run("allreduce", data, data, 4, Dtype.I32, Op.SUM)
+    return refusal.code, refusal.text, data[0]
+
+
+@pytest.mark.skipif(REAL_GPU, reason="it needs Debian's HIP runtime")
+def test_the_real_hip_runtime_has_every_function_and_spares_host_memory(cluster):
+    for code, text, total in run_pair(cluster, use_rocm_without_a_gpu):
+        assert (code, total) == (errno.EIO, 2)
+        assert text.startswith("HIP's hip")
+
+
 def fault_before_a_sum(rank):
     gpu = Gpu()
     stream, data = gpu.create_stream(), gpu.upload(np.ones(1, np.int32))
@@ -351,7 +446,12 @@ def misuse_device(rank):
         pool.submit(
             call, "allreduce", rank.group.handle, data, data, 4, Dtype.I32, 0, None
         ).result()
-    return list(gpu.download(data, 4, np.int32))
+    result = list(gpu.download(data, 4, np.int32))
+    rank.client.disconnect()
+    gpu.call("cuDevicePrimaryCtxRelease_v2", 0)
+    gpu.call("cuDevicePrimaryCtxGetState", 0, byref(ctypes.c_uint()), byref(kept := ctypes.c_int()))
+    assert not kept, "sml holds a reference to the primary context"
+    return result
 
 
 def test_misuse_is_refused_and_leaves_the_group_working(cluster):

@@ -8,9 +8,20 @@ from dataclasses import replace
 import pytest
 
 from harness.binding import Dtype, Offload, Op, Wire
-from harness.cases import COLLECTIVES, MEMORIES, MOVING, REDUCING, Case, CaseJob, check_cases
+from harness.cases import (
+    COLLECTIVES,
+    MEMORIES,
+    MOVING,
+    REDUCING,
+    Case,
+    CaseJob,
+    check_cases,
+    every_collective,
+    every_reduction,
+    varied,
+)
 from harness.clusters import counter
-from harness.reference import FLOATS, REDUCTIONS
+from harness.reference import FLOATS
 
 CLUSTERS = {
     "2-memif": {"hosts": 2},
@@ -25,40 +36,6 @@ LOCAL_CLUSTERS = {
     "1-four-ranks": {"hosts": 1, "ranks": 4, "lcores": 2},
 }
 ALL_CLUSTERS = LOCAL_CLUSTERS | CLUSTERS
-
-
-def varied(calls):
-    """Cases from dicts of fields, which take turns at each kind of buffer and root."""
-    buffers = itertools.cycle(itertools.product(MEMORIES, [False, True], [False, True]))
-    return [
-        Case(
-            **call,
-            root=index,
-            seed=index,
-            memory=memory,
-            in_place=in_place and call["collective"] != "alltoallv",
-            misaligned=misaligned,
-        )
-        for index, (call, (memory, in_place, misaligned)) in enumerate(
-            zip(calls, buffers, strict=False)
-        )
-    ]
-
-
-def every_reduction(count, collectives=("allreduce",)):
-    pairs = itertools.product(collectives, REDUCTIONS)
-    return varied(
-        {"collective": collective, "dtype": dtype, "op": op, "count": count + index}
-        for index, (collective, (dtype, op)) in enumerate(pairs)
-    )
-
-
-def every_collective(*counts):
-    pairs = itertools.product(counts, COLLECTIVES)
-    return varied(
-        {"collective": collective, "count": count, "dtype": dtype}
-        for (count, collective), dtype in zip(pairs, itertools.cycle(Dtype))
-    )
 
 
 @pytest.mark.parametrize("name", ALL_CLUSTERS)
@@ -77,8 +54,9 @@ def test_every_collective_type_and_operation(make_cluster, name):
     check_cases(make_cluster(**ALL_CLUSTERS[name]), cases)
 
 
-@pytest.mark.parametrize("loss", [1, 10])
-@pytest.mark.parametrize("name", CLUSTERS)
+@pytest.mark.parametrize(
+    ("name", "loss"), [*zip(CLUSTERS, itertools.cycle([10, 1])), ("2-memif", 1), ("8", 10)]
+)
 def test_loss_changes_no_bit(make_cluster, name, loss):
     cluster = make_cluster(**CLUSTERS[name], loss=loss)
     cases = [*every_reduction(5000), *every_collective(0, 1, 10_001), Case(count=1_000_003)]

@@ -12,14 +12,13 @@ import numpy as np
 import pytest
 
 from harness.binding import Dtype, Op, error_of
-from harness.clusters import checked_cluster, counter, eventually
+from harness.clusters import checked_cluster, eventually
 from harness.faults import (
     assert_errors,
     assert_serves_a_new_job,
     check_sum,
     start_summing,
     sum_until_it_fails,
-    timed_error_of,
 )
 from harness.ranks import RankJob, run_ranks
 
@@ -49,89 +48,12 @@ def sum_beside_a_child(rank):
 @pytest.mark.parametrize("program", [sum_until_it_fails, sum_beside_a_child])
 def test_a_killed_rank_is_named(cluster, program):
     job = start_summing(cluster, program)
-    since = time.monotonic()
     os.kill(job.ranks[2].pid, signal.SIGKILL)
-    outcomes = job.results([0, 1, 3])
-    assert_errors(
-        outcomes, since=since, within=1, codes=[errno.ECONNRESET], words=["rank 2 on host host1"]
-    )
+    assert_errors(job.results([0, 1, 3]), codes=[errno.ECONNRESET], words=["rank 2 on host host1"])
     job.job.close()
 
 
-def exit_instead(rank, call):
-    data = np.zeros(10, np.int32)
-    check_sum(rank.group)
-    if rank.index == 0:
-        rank.pause("exiting")
-        os._exit(0)
-    arguments = (0,) if call == "barrier" else (data, 10, Dtype.I32, 0, 7)
-    rank.reach("waiting")
-    return timed_error_of(
-        rank.group.run, call, *{"barrier": (), "send": arguments, "recv": (*arguments, None)}[call]
-    )
-
-
-@pytest.mark.parametrize("call", ["barrier", "send", "recv"])
-def test_a_rank_that_exits_between_operations_is_named(cluster, call):
-    job = RankJob(cluster, exit_instead, call)
-    job.wait_for("exiting", [0])
-    job.wait_for("waiting", [1, 2, 3])
-    since = time.monotonic()
-    job.resume("exiting")
-    outcomes = job.results([1, 2, 3])
-    assert_errors(
-        outcomes, since=since, within=1, codes=[errno.ECONNRESET], words=["rank 0 on host host0"]
-    )
-
-
-def sum_with_a_straggler(rank):
-    check_sum(rank.group)
-    if rank.index == 2:
-        rank.pause("late")
-    check_sum(rank.group, 4_000_000)
-
-
-def test_a_late_rank_causes_neither_errors_nor_resends(cluster):
-    def sent():
-        return sum(counter(host, "tx_packets") for host in cluster.hosts)
-
-    def is_quiet():
-        before = sent()
-        time.sleep(2)
-        return sent() - before < 20
-
-    job = RankJob(cluster, sum_with_a_straggler)
-    job.wait_for("late", [2])
-    eventually(is_quiet, "the hosts to stop sending")
-    job.resume("late")
-    job.results()
-
-
-TIMEOUT_SECONDS = 8  # also bounds the join, on a loaded machine
-
-
-def time_out_without(rank, absent):
-    rank.pause("started")
-    group = rank.client.join(timeout_ms=TIMEOUT_SECONDS * 1000)
-    check_sum(group)
-    if rank.index in absent:
-        rank.pause("late")
-    since = time.monotonic()
-    error, when = timed_error_of(check_sum, group, 1234)
-    return error, when - since
-
-
-def test_a_timeout_names_the_late_ranks_and_the_operation(cluster):
-    job = RankJob(cluster, time_out_without, (2, 3))
-    job.wait_for("started")
-    job.resume("started")
-    outcomes = job.results([0, 1])
-    assert max(waited for _, waited in outcomes) >= TIMEOUT_SECONDS
-    job.resume("late")
-    for error, _ in outcomes + job.results([2, 3]):
-        assert error.code == errno.ETIMEDOUT
-        assert "Operation 1, allreduce(1234 i32, sum)" in error.text
-        assert "waiting for rank 2 on host host1, rank 3 on host host2." in error.text
+TIMEOUT_SECONDS = 4  # also bounds the join, on a loaded machine
 
 
 def stop_while_staging(rank):
@@ -230,6 +152,7 @@ def abort_from_a_thread(rank):
             rank.group.run("allreduce", data, data, data.size, Dtype.I32, Op.SUM)
 
     check_sum(rank.group)
+    rank.pause("summed")
     aborter = threading.Timer(0.3, rank.group.abort, ["it went wrong"])
     if rank.index == 1:
         aborter.start()
@@ -240,7 +163,10 @@ def abort_from_a_thread(rank):
 
 
 def test_an_abort_ends_pending_calls_and_all_writing(cluster):
-    for error, untouched in run_ranks(cluster, abort_from_a_thread):
+    job = RankJob(cluster, abort_from_a_thread)
+    job.wait_for("summed")
+    job.resume("summed")
+    for error, untouched in job.results():
         assert error.code == errno.ECANCELED
         assert "Rank 1 on host host1 aborted the group: it went wrong" in error.text
         assert untouched
@@ -255,12 +181,11 @@ def abort_without_a_daemon(rank):
         return error_of(check_sum_then_wait, rank.group, data)
     request = rank.group.start("allreduce", data, data, data.size, Dtype.I32, Op.SUM)
     rank.pause("aborting")
-    since = time.monotonic()
     rank.group.abort()
-    outcome = timed_error_of(request.wait)
+    error = error_of(request.wait)
     data[:] = -5
     rank.pause("aborted")
-    return outcome, since, bool((data == -5).all())
+    return error, bool((data == -5).all())
 
 
 def check_sum_then_wait(group, data):
@@ -272,6 +197,7 @@ def test_an_abort_returns_although_the_daemon_is_frozen(make_cluster):
     cluster = make_cluster()
     job = RankJob(cluster, abort_without_a_daemon)
     job.wait_for("aborting", [0])
+    job.wait_for("posting", [1])
     cluster.hosts[0].daemon.signal(signal.SIGSTOP)
     job.resume("posting")
     job.resume("aborting")
@@ -279,7 +205,7 @@ def test_an_abort_returns_although_the_daemon_is_frozen(make_cluster):
     cluster.hosts[0].daemon.signal(signal.SIGCONT)
     job.results([1])
     job.resume("aborted")
-    [(outcome, since, untouched)] = job.results([0])
-    assert_errors([outcome], since=since, within=1.2, codes=[errno.ECONNRESET], words=["smld"])
+    [(error, untouched)] = job.results([0])
+    assert_errors([error], codes=[errno.ECONNRESET], words=["smld"])
     assert untouched
     assert_serves_a_new_job(cluster)

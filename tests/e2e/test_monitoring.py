@@ -38,7 +38,8 @@ def needs(program):
 @pytest.fixture(scope="module")
 def cluster():
     """A job with a hostile name is running. Only host 0's metrics show groups."""
-    with checked_cluster(start=False, settings={"log_level": "info"}) as daemons:
+    settings = {"log_level": "info", "port.packing": False}  # captures must show plain values
+    with checked_cluster(start=False, settings=settings) as daemons:
         for host in daemons.hosts:
             host.settings["metrics.port"] = daemons.network.reserve_tcp_port()
         daemons.hosts[0].settings["metrics.groups"] = True
@@ -92,8 +93,8 @@ def test_idle_connections_do_not_block_a_scrape_or_pile_up(cluster):
 
 
 def test_a_metrics_port_that_is_taken_stops_the_daemon(make_cluster):
-    with socket.create_server(("127.0.0.1", 0)) as rival:
-        settings = {"metrics.port": rival.getsockname()[1]}
+    with socket.create_server(("127.0.0.1", 0)) as other:
+        settings = {"metrics.port": other.getsockname()[1]}
         with pytest.raises(ClusterError, match=r"in use\. Change metrics\.port"):
             make_cluster(hosts=1, settings=settings)
 
@@ -210,6 +211,20 @@ def test_tshark_decodes_a_capture(cluster, tmp_path):
         assert tshark(file, "-Y", f"smld.group == 0x{group} && {condition}"), condition
     assert tshark(file, "-Y", "_ws.malformed || _ws.lua.error || (udp && !smld)") == ""
     assert file.stat().st_mode & 0o077 == 0
+
+
+@needs("tshark")
+def test_tshark_marks_packed_records_and_the_int8_wire(make_cluster, tmp_path):
+    cluster, file = make_cluster(settings={"port.packing": True}), tmp_path / "packed.pcapng"
+    with capturing(cluster, file, "--snaplen", "0"):
+        for wire in ("exact", "int8"):
+            cluster.run(f"sml-perf -b 256K -e 256K -n 1 -w 0 --wire {wire}".split())
+    for condition in (
+        "smld.packed == 1 && smld.split == 1 && !(smld.int8_wire == 1)",
+        "smld.int8_wire == 1 && smld.call.int8_wire == 1 && !(smld.call.bf16_wire == 1)",
+    ):
+        assert tshark(file, "-Y", condition), condition
+    assert tshark(file, "-Y", "_ws.malformed || _ws.lua.error") == ""
 
 
 @needs("tshark")

@@ -25,7 +25,7 @@ from sml_local import ClusterError
 
 SOL_PACKET, PACKET_AUXDATA, ETH_P_ALL = 263, 8, 3
 FIRST_LANE_PORT = 7740
-DRIVER_RINGS = {"port.device": "net_af_packet0,iface=eth0,gso=0"}
+SINGLE_FRAMES = {"port.device": "net_af_packet0,iface=eth0,gso=0"}
 
 
 def word_sum(data):
@@ -120,7 +120,7 @@ def test_the_link_is_followed_down_and_up(make_cluster):
     allreduce(cluster)
 
 
-@pytest.mark.parametrize("settings", [{}, DRIVER_RINGS], ids=["gso", "rings"])
+@pytest.mark.parametrize("settings", [{}, SINGLE_FRAMES], ids=["gso", "single"])
 def test_a_shaped_link_is_not_overrun(make_cluster, settings):
     cluster = make_cluster(rate="200mbit", settings=settings)
     allreduce(cluster)
@@ -213,8 +213,8 @@ def test_gso_is_ordinary_datagrams_once_the_kernel_has_cut_it_up(make_cluster):
     assert [counter(host, "rx_malformed") for host in cluster.hosts] == [0, 0]
 
 
-def test_a_host_on_the_drivers_rings_is_sent_single_frames(make_cluster):
-    cluster = make_cluster(hosts=3, lcores=[1, 2, 1], host_settings={1: DRIVER_RINGS})
+def test_a_host_without_gso_is_sent_single_frames(make_cluster):
+    cluster = make_cluster(hosts=3, lcores=[1, 2, 1], host_settings={1: SINGLE_FRAMES})
     check_cases(cluster, [Case(count=1_000_003, in_place=in_place) for in_place in (False, True)])
     assert [counter(host, "rx_malformed") for host in cluster.hosts] == [0, 0, 0]
 

@@ -85,12 +85,13 @@ def test_jobs_leave_nothing_in_the_daemon(make_cluster):
         ]
 
     command = ["sml-perf", "-b1M", "-e1M", "-n2", "-w0"]
+    cluster.run(command)  # brings up the link and the connections between daemons, which stay
     before = holdings()
     for _ in range(10):
         cluster.run(command)
     eventually(
         lambda: all(
-            not groups and descriptors <= old + 4  # daemons may stay connected to each other
+            not groups and descriptors <= old + 1  # the stats socket may not be closed yet
             for (groups, descriptors), (_, old) in zip(holdings(), before, strict=True)
         ),
         "groups and descriptors to be released",

@@ -7,10 +7,12 @@ import json
 import os
 import pty
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
 import termios
+import time
 from pathlib import Path
 from unittest import mock
 
@@ -18,10 +20,12 @@ import pytest
 
 from harness import BIN, BUILD
 from harness.clusters import eventually
+from harness.ranks import RankJob
 from sml_local.process import Process, stop_all
 
 SML_LOCAL = [BIN / "sml-local", "--set", "memory.buffers_mib=32"]
 ONE_SUM = "sml-perf -b 1M -e 1M -n 2 -w 0 --json"
+DATAGRAMS = 100
 
 # The signal comes when the child runs, but before its owner has learnt of it. The child drops the
 # variable that marks it, so that only its process group can lead the janitor to it.
@@ -109,7 +113,16 @@ def test_rank_0_can_read_a_terminal(scratch):
     assert result.stdout == "typed\n"
 
 
-@pytest.mark.parametrize("options", ["-n 1", "-n 2", "-n 3 --rate 1gbit --aggregators 1 --loss 1"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        "-n 1",
+        "-n 2",
+        "-n 3 --rate 1gbit --aggregators 1 --loss 1",
+        "--delay 2",
+        "--delay 2+1 --rate 1gbit --loss 1",
+    ],
+)
 def test_a_healthy_run_is_quiet(scratch, options):
     result = sml_local(scratch, options, ONE_SUM)
     assert (result.returncode, result.stderr) == (0, "")
@@ -130,10 +143,47 @@ def test_ranks_started_by_mpirun_join(scratch, link):
     assert (record["ranks"], record["hosts"], record["wrong"]) == (3, 2, 0)
 
 
-def test_the_rate_binds_the_daemons_frames(make_cluster):
-    cluster = make_cluster(rate="100mbit")
+@pytest.mark.parametrize("delay", [None, 1])
+def test_the_rate_binds_the_daemons_frames(make_cluster, delay):
+    cluster = make_cluster(rate="100mbit", delay=delay)
     record = json.loads(cluster.run(ONE_SUM.split()).outputs[0])
     assert record["algbw_gb_per_s"] < 1.25 * 0.0125  # load can only lower it; tbf allows a burst
+
+
+def cross_the_link(rank):
+    """Rank 1 times TCP's round trips, then sends numbered datagrams. Rank 0 gives their order."""
+    address = (os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
+    with socket.socket(type=socket.SOCK_DGRAM) as udp:
+        if rank.index == 0:
+            udp.bind(address)
+            with socket.create_server(address):
+                rank.reach("listening")
+                return [udp.recv(1)[0] for _ in range(DATAGRAMS)]
+        rank.pause("listening")
+        trips_ms = []
+        for _ in range(8):
+            start = time.monotonic()
+            socket.create_connection(address).close()
+            trips_ms.append((time.monotonic() - start) * 1000)
+        for number in range(DATAGRAMS):
+            udp.sendto(bytes([number]), address)
+        return trips_ms
+
+
+@pytest.mark.parametrize(("delay", "reorders"), [("60", False), ("60+20", True)])
+def test_the_delay_binds_tcp_and_only_jitter_reorders(make_cluster, delay, reorders):
+    job = RankJob(make_cluster(delay=delay, start=False), cross_the_link)
+    job.wait_for("listening")
+    job.resume("listening")
+    order, trips_ms = job.results()
+    assert 60 <= min(trips_ms) < 120  # it is added once; load would have to hit every trip
+    assert sorted(order) == list(range(DATAGRAMS))
+    assert (order != sorted(order)) == reorders
+
+
+def test_the_delay_binds_the_daemons_frames(make_cluster):
+    job = make_cluster(delay=30).run(["sml-perf", "-b4", "-e4", "-n3", "-w1", "--json"])
+    assert json.loads(job.outputs[0])["time_us"] > 10_000  # at least one way, 15 ms
 
 
 @pytest.mark.parametrize(("ending", "status"), [("exit 7", 7), ("kill -9 $$", 137)])
@@ -207,6 +257,9 @@ def test_a_daemon_that_cannot_start_says_why(scratch):
         ("-n 3 --link memif", "use --link veth"),
         ("-n 3 --ranks-per-host 1,2", "2 rank counts were given for 3 hosts"),
         ("--rate fast", "like 500mbit"),
+        ("--delay 50ms", "like 50, or 50+5"),
+        ("--delay 9999+2", "up to 10000"),
+        ("--delay 1 --link memif", "use --link veth"),
         ("--loss nan", "from 0 to 100"),
         ("--grace nan", "not a number of seconds"),
         ("--mtu 100", "from 576"),

@@ -37,11 +37,23 @@ def test_a_barrier_has_one_row(cluster):
     assert 0 < row["min_us"] <= row["time_us"] <= row["p99_us"] <= row["max_us"]
 
 
-@pytest.mark.parametrize("arguments", ["--wire bf16", "--memory malloc --zeros 50 --zero-run 8K"])
+@pytest.mark.parametrize(
+    "arguments", ["--wire bf16", "--wire int8", "--memory malloc --zeros 50 --zero-run 8K"]
+)
 def test_every_type_and_operation(cluster, arguments):
     rows = records(cluster, f"-d all -o all -b 80K -e 80K --placement in {arguments}")
     assert len({(row["type"], row["op"]) for row in rows}) == 4 * 5 + 4 * 8
     assert {row["wrong"] for row in rows} == {0}
+
+
+@pytest.mark.parametrize(
+    "arguments", ["normal -o avg", "autocast --wire bf16 --zeros 20", "random -o all"]
+)
+def test_floats_whose_sum_depends_on_the_order_are_checked_exactly(cluster, arguments):
+    command = f"sml-perf --json -d all -b 128K -e 128K -n 1 -w 0 --distribution {arguments}"
+    output = cluster.run(command.split(), placement=[1, 0, 1, 0, 1]).outputs[0]
+    rows = [json.loads(line) for line in output.splitlines()]
+    assert {(row["distribution"], row["wrong"]) for row in rows} == {(arguments.split()[0], 0)}
 
 
 def test_the_table_has_the_columns_of_nccl_tests(cluster):
@@ -55,15 +67,27 @@ def test_the_table_has_the_columns_of_nccl_tests(cluster):
     assert "# Out of bounds values : 0 OK" in output
 
 
-@pytest.mark.parametrize("collective", ["all_reduce", "broadcast"])
-@pytest.mark.parametrize(("how", "least"), [("bit", 1), ("misplaced", 250), ("stale", 250)])
-def test_one_spoiled_block_of_one_call_on_one_rank_is_caught(cluster, collective, how, least):
+def wrong_after_tampering(cluster, call, how):
     preload = f"LD_PRELOAD={BUILD}/tests/tamper.so ASAN_OPTIONS=verify_asan_link_order=0"
-    perf = f"sml-perf {collective} -b 1M -e 1M -n 5 -w 0 --placement out --json"
+    perf = f"sml-perf {call} -b 1M -e 1M -n 5 -w 0 --placement out --json"
     job = cluster.launch(["sh", "-c", f'[ "$RANK" = 2 ] && export TAMPER={how}; {preload} {perf}'])
     assert job.wait(120)
     assert job.statuses == [1, 1, 1], job.report()
-    assert least <= json.loads(job.outputs[0].splitlines()[0])["wrong"] <= 256
+    return json.loads(job.outputs[0].splitlines()[0])["wrong"]
+
+
+@pytest.mark.parametrize("call", ["all_reduce --distribution normal", "all_reduce", "broadcast"])
+@pytest.mark.parametrize(("how", "least"), [("bit", 1), ("misplaced", 250), ("stale", 250)])
+def test_one_spoiled_block_of_one_call_on_one_rank_is_caught(cluster, call, how, least):
+    assert least <= wrong_after_tampering(cluster, call, how) <= 256
+
+
+@pytest.mark.parametrize("distribution", ["whole", "normal"])
+def test_the_int8_wire_is_held_to_its_bound(cluster, distribution):
+    arguments = f"--wire int8 --distribution {distribution}"
+    rows = records(cluster, f"{arguments} -d all -o avg -b 128K -e 128K")
+    assert {(row["wire"], row["wrong"]) for row in rows} == {("int8", 0)}
+    assert 200 <= wrong_after_tampering(cluster, f"all_reduce {arguments}", "misplaced") <= 256
 
 
 @pytest.mark.parametrize(
@@ -91,7 +115,9 @@ def test_a_run_that_is_not_as_asked_fails(cluster, script, message):
         ("-d uint32", "--datatype takes float"),
         ("-o xor", "needs an integer type"),
         ("-g 8", "each rank is a process"),
-        ("--wire fp8", "--wire takes exact|bf16"),
+        ("--wire fp8", "--wire takes exact|bf16|int8"),
+        ("--distribution flat", "--distribution takes whole|normal|autocast|random"),
+        ("--wire int8 --distribution random", "cannot be checked"),
         ("--zeros 101", "from 0 to 100"),
         ("sendrecv --placement in", "cannot run in place"),
     ],

@@ -119,8 +119,15 @@ def made_up_nodes(seconds, *, hosts=4, moving=0.0, waits=None, gbps=0, busy=0.0,
 
 def examine(tmp_path, *arguments, **job):
     samples = [made_up_nodes(seconds, **job) for seconds in (100, 102)]
-    replies = [{"groups": [samples[0][0]["report"]["group"]]}, *({"nodes": n} for n in samples)]
+    return examine_samples(tmp_path, samples, *arguments)
 
+
+def examine_samples(tmp_path, samples, *arguments):
+    replies = [{"groups": [samples[0][0]["report"]["group"]]}, *({"nodes": n} for n in samples)]
+    return ask_made_up_daemon(tmp_path, replies, "group", "-i", "0.1", *arguments)
+
+
+def ask_made_up_daemon(tmp_path, replies, *arguments):
     def serve():
         with listener.accept()[0] as connection, connection.makefile("rb") as requests:
             for reply, _ in zip(replies, requests, strict=False):
@@ -130,7 +137,7 @@ def examine(tmp_path, *arguments, **job):
         listener.bind(f"{tmp_path}/s.stats")
         listener.listen()
         threading.Thread(target=serve, daemon=True).start()
-        command = [BIN / "smlctl", "group", "--socket", tmp_path / "s", "-i", "0.1", *arguments]
+        command = [BIN / "smlctl", *arguments, "--socket", tmp_path / "s"]
         return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
@@ -176,6 +183,39 @@ def test_a_few_new_resends_count_only_where_they_meet(tmp_path):
         result = json.loads(examine(tmp_path, "--json", rare=rare))
         assert (result["lossy_host"], len(result["findings"])) == (host, int(host is not None))
         (tmp_path / "s.stats").unlink()
+
+
+@pytest.mark.parametrize(
+    ("first_sample", "stuck", "limit"),
+    [(102, True, "stalled"), (100, True, None), (102, False, "idle")],
+)
+def test_a_rank_that_started_late_is_not_blamed(tmp_path, first_sample, stuck, limit):
+    """Rank 3 made the others wait at the start. Now rank 1 is stuck, or nothing runs."""
+    waits = {0: 0.8, 1: 0.8, 2: 0.8}
+    samples = [made_up_nodes(seconds, waits=waits) for seconds in (first_sample, 102)]
+    for host in (0, 2, 3) if stuck else ():
+        (rank,) = samples[1][host]["report"]["group"]["ranks"]
+        rank.update(posted=rank["posted"] + 1, pending=1, call="barrier", call_ns=1500 * MS)
+    result = json.loads(examine_samples(tmp_path, samples, "--json"))
+    assert (result["late_ranks"], result["awaited_ranks"]) == ([], [1] if stuck else [])
+    assert "mean_late_ns" not in result["ranks"][3]
+    assert not any("is late" in finding for finding in result["findings"])
+    assert limit in (None, result["limit"])
+
+
+@pytest.mark.parametrize(
+    ("counters", "listed"),
+    [
+        ({"tx_dropped": 1, "tx_packets": 20}, "none"),
+        ({"tx_dropped": 500, "tx_packets": 10**9}, "none"),
+        ({"tx_dropped": 500, "tx_packets": 10**4}, "tx_dropped=500"),
+        ({"tx_dropped": 1, "rx_malformed": 1}, "rx_malformed=1"),
+        ({"rx_forged": 2, "rx_replayed": 1}, "rx_forged=2 rx_replayed=1"),
+    ],
+)
+def test_status_lists_only_drops_that_need_action(tmp_path, counters, listed):
+    output = ask_made_up_daemon(tmp_path, [{"counters": counters}], "status")
+    assert f"Errors   {listed}" in output.splitlines()
 
 
 def test_a_large_job_fits_a_screen_or_two(tmp_path):

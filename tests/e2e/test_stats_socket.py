@@ -13,12 +13,11 @@ from harness import ROOT
 from harness.binding import error_of
 from harness.clusters import checked_cluster, eventually
 from harness.faults import assert_serves_a_new_job, check_sum
-from harness.observing import Training, smlctl, smlctl_json
+from harness.observing import Training, leaves, smlctl, smlctl_json, start_waiting
 from harness.ranks import RankJob, run_ranks
 from harness.users import as_nobody, connect_as_nobody, needs_root, open_to_other_users
 
 STATUS = b'{"command":"status"}\n'
-PLAIN_LISTS = ("findings", "late_ranks", "awaited_ranks")  # fields themselves, even when empty
 GROUP_PLACES = ("groups[].", "ended_groups[].", "nodes[].report.group.")
 
 
@@ -49,14 +48,10 @@ class Connection(socket.socket):
         return next(self.replies())
 
 
-def paths_in(value, path=""):
-    if isinstance(value, dict):
-        return {leaf for key in value for leaf in paths_in(value[key], f"{path}.{key}")}
-    if path[1:] in PLAIN_LISTS:
-        return {path[1:]}
-    if isinstance(value, list) and all(isinstance(item, dict) for item in value):
-        return {leaf for item in value for leaf in paths_in(item, f"{path}[]")}
-    return set() if value is None and path.endswith(".switchml") else {path[1:]}
+def paths_in(reply):
+    """A switch that is not in use is no field, and nor is the cause of no failure."""
+    optional = ("switchml", "cause")
+    return {path for path, value in leaves(reply) if value or not path.endswith(optional)}
 
 
 def documented_fields():
@@ -76,13 +71,8 @@ def documented_fields():
     return fields
 
 
-def wait_in_a_barrier_and_a_join(rank):
-    check_sum(rank.group)
-    if rank.index == 0:
-        rank.group.start("barrier")
-        rank.reach("waiting")
-        rank.client.join(name="lonely", rank=0, size=2)
-    rank.pause("waiting")
+def abort_the_group(rank):
+    rank.group.abort("To show a cause.")
 
 
 def test_the_fields_are_exactly_those_documented(make_cluster):
@@ -99,17 +89,22 @@ def test_the_fields_are_exactly_those_documented(make_cluster):
                 seen.setdefault(heading, set()).add(path)
         return reply
 
+    def note_peers():
+        """Only a group that has carried data is sure to know its paths."""
+        return note("status", {"peers": host.stats()["peers"]})["peers"]
+
     with Connection(host) as connection:
         connection.ask("capture")
         job = Training(cluster, count=1 << 18, delays={}, env={"SML_SWITCHML": "off"})
         note("frames", connection.ask("frames"))
     eventually(lambda: note("smlctl group", smlctl_json(host, "group"))["lossy_links"], "loss")
+    eventually(lambda: any("path" in peer for peer in note_peers()), "a measured path")
     note("smlctl top", smlctl_json(host, "top", "-n", 1, "-i", 0.1))
     job.finish()
     eventually(lambda: not host.stats()["groups"], "the group to end")
 
-    RankJob(cluster, wait_in_a_barrier_and_a_join).wait_for("waiting")
-    eventually(lambda: host.stats()["work"]["joins"], "the join")
+    run_ranks(cluster, abort_the_group)
+    start_waiting(cluster)
     group = note("status", host.stats())["groups"][0]["id"]
     note("group", host.stats("group", id=group))
     note("smlctl group", smlctl_json(host, "group", "-i", 0.1))
@@ -247,19 +242,19 @@ def test_drain_refuses_new_jobs_and_waits_for_running_ones(make_cluster):
     assert host.stats()["draining"]
 
 
-def test_a_draining_aggregator_finishes_its_job_and_takes_no_other(make_cluster):
+def test_a_draining_aggregator_hands_over_its_job_and_takes_no_other(make_cluster):
     cluster = make_cluster(hosts=3, aggregators=1)
     (aggregator,) = cluster.aggregators
-    first = Training(cluster, name="first")
-    waiter = aggregator.spawn(["smlctl", "drain", "--wait"], log=cluster.new_log())
-    eventually(lambda: aggregator.stats()["draining"], "the drain")
+    first = Training(cluster, name="first", count=100_000)
+
+    def groups():
+        return {group["name"]: group for group in cluster.hosts[0].stats()["groups"]}
+
+    smlctl(aggregator, "drain", "--wait")
     second = Training(cluster, name="second")
-    groups = {group["name"]: group for group in cluster.hosts[0].stats()["groups"]}
-    assert (groups["first"]["aggregators"], groups["second"]["aggregators"]) == (1, 0)
-    assert "draining" in groups["second"]["notes"]
-    assert waiter.poll() is None
+    for group in groups().values():
+        assert (group["aggregators"], "draining" in group["notes"]) == (0, True)
     first.finish()
-    assert waiter.wait(60) == 0
     second.finish()
 
 

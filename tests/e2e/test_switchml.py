@@ -15,7 +15,7 @@ from harness.clusters import counter
 from harness.ranks import RankJob, run_ranks
 
 # Also how long a silent switch or controller is waited for.
-SHORT_TIMEOUT = {"control.peer_timeout_ms": 8000}
+SHORT_TIMEOUT = {"control.peer_timeout_ms": 5000}
 DTYPES = {np.float32: Dtype.F32, np.int32: Dtype.I32, np.float64: Dtype.F64}
 
 
@@ -226,7 +226,7 @@ def arrive_late(rank, seconds):
 
 def test_a_late_rank_is_not_mistaken_for_a_dead_switch(make_cluster):
     cluster = make_cluster(switchml=True, settings=SHORT_TIMEOUT)
-    assert run_ranks(cluster, arrive_late, 9) == [2, 2]
+    assert run_ranks(cluster, arrive_late, 6) == [2, 2]
     assert counter(cluster.hosts[0], "switchml_operations") == 1
 
 

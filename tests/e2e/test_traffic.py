@@ -16,7 +16,9 @@ OVERHEAD = 1.1  # headers, acknowledgements and the join
 
 @pytest.fixture(scope="module")
 def cluster():
-    with checked_cluster(hosts=HOSTS, aggregators=1, mtu=MTU) as cluster:
+    with checked_cluster(
+        hosts=HOSTS, aggregators=1, mtu=MTU, settings={"port.packing": False}
+    ) as cluster:
         yield cluster
 
 
@@ -95,6 +97,12 @@ def test_two_hosts_use_no_aggregator(cluster):
 
 def test_the_bf16_wire_halves_the_bytes(cluster):
     assert_sent(traffic(cluster, "--wire", "bf16"), [0.75] * HOSTS + [0])
+
+
+@pytest.mark.parametrize(("dtype", "item_bytes"), [("f32", 4), ("bf16", 2)])
+def test_the_int8_wire_sends_a_byte_a_value_and_the_scales(cluster, dtype, item_bytes):
+    sent = traffic(cluster, "--wire", "int8", "-d", dtype)
+    assert_sent(sent, [1.5 / item_bytes * 34 / 32] * HOSTS + [0])
 
 
 def test_zero_blocks_are_not_sent(cluster):

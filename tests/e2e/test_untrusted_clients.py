@@ -116,7 +116,7 @@ def test_a_flood_from_a_client_that_never_reads(client):
 def test_random_requests(client):
     generator = random.Random(1)
     for _ in range(2000):
-        kind = generator.choice([0, 1, 2, 4, 5, 6, 7, 8, 2**31])
+        kind = generator.choice([0, 1, 2, 4, 5, 6, 7, 9, 2**31])
         reply = client.call(kind, generator.randbytes(1024), member=generator.randrange(3))
         assert reply.code != 0 or kind in (raw_client.LEAVE, raw_client.ABORT)
     client.socket.send(b"short")
@@ -191,23 +191,21 @@ def test_a_client_cannot_reach_another_clients_groups(client):
         assert client.call(raw_client.LEAVE, member=member).code == 0
 
 
-def hoard_groups(rank):
-    def keep_joining():
-        while True:
-            check_sum(rank.client.join(), 10)
+def use_many_groups(rank):
+    groups = [rank.client.join() for _ in range(100)]
+    for group in groups:
+        check_sum(group, 100_000)
+    rank.pause("used")
+    for group in reversed(groups):
+        check_sum(group, 100_000)
 
-    error = error_of(keep_joining)
-    rank.pause("refused")
-    return error
 
-
-def test_one_user_cannot_take_every_packet_buffer(make_cluster):
+def test_groups_only_borrow_packet_buffers(make_cluster):
     cluster = make_cluster(settings={"memory.buffers_mib": 8})
-    job = RankJob(cluster, hoard_groups)
-    job.wait_for("refused")
+    job = RankJob(cluster, use_many_groups)
+    job.wait_for("used")
     [pool] = cluster.hosts[0].stats()["pools"]
-    assert pool["lendable"] * 0.7 < pool["lent"] <= pool["lendable"] * 0.75
-    job.resume("refused")
-    for error in job.results():
-        assert error.code == errno.ENOMEM
-        assert "memory.buffers_mib" in error.text
+    assert pool["lent"] <= pool["lendable"] * 0.75
+    eventually(lambda: cluster.hosts[0].stats()["pools"][0]["lent"] == 0, "the buffers' return")
+    job.resume("used")
+    job.results()

@@ -11,7 +11,7 @@ import pytest
 
 from harness import peer
 from harness.binding import error_of
-from harness.clusters import counter, eventually
+from harness.clusters import KEY, counter, eventually, key_settings
 from harness.faults import assert_serves_a_new_job, start_summing, sum_until_asked
 from harness.ranks import RankJob, run_ranks
 
@@ -79,20 +79,9 @@ def test_stray_connections_are_counted_and_dropped(make_cluster):
     job.results()
 
 
-def key_settings(path, text):
-    if text is None:
-        return {}
-    path.write_bytes(text)
-    path.chmod(0o600)
-    return {"control.key_file": str(path)}
-
-
 def cluster_with_keys(make_cluster, folder, *keys, **spec):
     settings = {i: key_settings(folder / f"key{i}", key) for i, key in enumerate(keys)}
     return make_cluster(host_settings=settings, **spec)
-
-
-KEY = b"0123456789abcdef0123456789abcdef"
 
 
 def test_one_key_however_it_was_saved(make_cluster, tmp_path):

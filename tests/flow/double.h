@@ -3,7 +3,8 @@
  * A NIC for LD_PRELOAD. It replaces the ethdev and rte_flow calls on a net_null port, refuses what
  * the model named by $DOUBLE_MODEL refuses, and moves real frames through the kernel's eth0,
  * steered by the rules that it accepted. Creating the file $DOUBLE_RESET makes it demand a reset.
- * Misuse that would crash or wedge real hardware aborts.
+ * $DOUBLE_FAULT lists defects that it then hides, for `smlctl selftest` to find. Misuse that would
+ * crash or wedge real hardware aborts.
  */
 #pragma once
 
@@ -11,6 +12,7 @@
 #include "models.h"
 
 #include <pthread.h>
+#include <rte_timer.h>
 #include <stdatomic.h>
 
 #define DOUBLE_INTERFACE "eth0"
@@ -36,12 +38,15 @@ struct queue {
 	struct rte_mempool *pool;
 	int interrupt_fd;
 	_Atomic bool interrupt_enabled;
+	_Atomic bool holds_frames;
 	struct rte_epoll_event event;
 };
 
 struct nic {
 	const struct model *model;
+	const char *fault;
 	int socket;
+	struct rte_ether_addr mac;
 	pthread_t wire_thread;
 	_Atomic bool closing;
 	_Atomic bool is_started;
@@ -55,8 +60,9 @@ struct nic {
 	struct rte_flow rules[MAX_RULES];
 	uint32_t rule_count;
 	uint16_t vlan_filter;
-	rte_eth_dev_cb_fn on_reset;
-	void *on_reset_context;
+	rte_eth_dev_cb_fn callbacks[RTE_ETH_EVENT_MAX];
+	void *callback_context;
+	struct rte_timer watchdog;
 };
 
 extern struct nic nic;
@@ -72,6 +78,16 @@ nic_has(enum trait trait)
 {
 	return (nic.model->traits & trait) != 0;
 }
+
+static inline bool
+nic_suffers(const char *fault)
+{
+	return nic.fault != NULL && strstr(nic.fault, fault) != NULL;
+}
+
+/* double_ethdev.c */
+void nic_fail(void);
+struct queue *nic_interrupt_of(uint16_t queue_id);
 
 /* double_wire.c */
 void wire_open(void);

@@ -11,6 +11,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#define MIN_BUFFER_BYTES 1400 /* ENA's */
 #define RSS_TYPES (RTE_ETH_RSS_IPV4 | RTE_ETH_RSS_NONFRAG_IPV4_UDP)
 
 struct nic nic = {.lock = PTHREAD_MUTEX_INITIALIZER};
@@ -19,12 +20,53 @@ static void
 plug_in(void)
 {
 	const char *name = getenv("DOUBLE_MODEL");
+	struct ifreq request = {.ifr_name = DOUBLE_INTERFACE};
 
 	for (size_t i = 0; i < RTE_DIM(models) && name != NULL; i++)
 		if (strcmp(models[i].name, name) == 0)
 			nic.model = &models[i];
 	REQUIRE(nic.model != NULL);
+	nic.fault = getenv("DOUBLE_FAULT");
 	wire_open();
+	REQUIRE(ioctl(nic.socket, SIOCGIFHWADDR, &request) == 0);
+	memcpy(&nic.mac, request.ifr_hwaddr.sa_data, sizeof(nic.mac));
+	if (nic_has(RESETS_BY_WATCHDOG))
+		rte_timer_subsystem_init();
+}
+
+static void
+report(enum rte_eth_event_type event)
+{
+	if (nic.callbacks[event] != NULL)
+		nic.callbacks[event](0, event, nic.callback_context, NULL);
+}
+
+static void
+check_health(struct rte_timer *timer, void *unused)
+{
+	if (nic.is_wedged)
+		report(RTE_ETH_EVENT_INTR_RESET);
+}
+
+void
+nic_fail(void)
+{
+	nic.is_wedged = true;
+	if (nic_suffers("removal")) {
+		report(RTE_ETH_EVENT_INTR_RMV);
+#if COMPAT_HAS_RECOVERY_EVENTS
+	} else if (nic_has(RECOVERS_BY_ITSELF)) {
+		report(RTE_ETH_EVENT_ERR_RECOVERING);
+		rte_flow_flush(0, NULL);
+		for (uint16_t i = 0; i < nic.queue_count; i++)
+			rte_eth_dev_rx_intr_ctl_q(0, i, nic.queues[i].event.epfd,
+						  RTE_INTR_EVENT_DEL, NULL);
+		nic.is_wedged = false;
+		report(RTE_ETH_EVENT_RECOVERY_SUCCESS);
+#endif
+	} else if (!nic_has(RESETS_BY_WATCHDOG)) {
+		report(RTE_ETH_EVENT_INTR_RESET);
+	}
 }
 
 int
@@ -38,11 +80,23 @@ rte_eth_dev_info_get(uint16_t port_id, struct rte_eth_dev_info *info)
 	info->driver_name = nic.model->driver;
 	info->max_rx_queues = info->max_tx_queues = nic.model->max_queues;
 	info->max_mtu = nic.model->max_mtu;
+	info->max_rx_pktlen = info->max_mtu + RTE_ETHER_HDR_LEN +
+			      (nic_has(COUNTS_NO_CRC) ? 0 : RTE_ETHER_CRC_LEN);
+	info->if_index = nic_has(BIFURCATED) ? if_nametoindex(DOUBLE_INTERFACE) : 0;
 	info->flow_type_rss_offloads = nic_has(HAS_RSS) ? RSS_TYPES : 0;
 	info->rx_offload_capa = RTE_ETH_RX_OFFLOAD_VLAN_FILTER |
 				(nic_has(HAS_OFFLOADS) ? RTE_ETH_RX_OFFLOAD_UDP_CKSUM : 0);
 	info->tx_offload_capa = nic_has(HAS_OFFLOADS) ? RTE_ETH_TX_OFFLOAD_UDP_CKSUM : 0;
 	return result;
+}
+
+int
+rte_eth_dev_set_mtu(uint16_t port_id, uint16_t mtu)
+{
+	struct ifreq request = {.ifr_name = DOUBLE_INTERFACE, .ifr_mtu = mtu};
+
+	REQUIRE(!nic.is_started);
+	return nic_has(BIFURCATED) ? ioctl(nic.socket, SIOCSIFMTU, &request) : 0;
 }
 
 int
@@ -63,7 +117,7 @@ rte_eth_dev_configure(uint16_t port_id, uint16_t nb_rx_queue, uint16_t nb_tx_que
 		return -EINVAL;
 	nic.conf = *conf;
 	nic.queue_count = nb_rx_queue;
-	return 0;
+	return rte_eth_dev_set_mtu(port_id, (uint16_t)conf->rxmode.mtu);
 }
 
 int
@@ -76,7 +130,7 @@ rte_eth_rx_queue_setup(uint16_t port_id, uint16_t rx_queue_id, uint16_t nb_rx_de
 
 	/* Without scatter, a buffer must hold a doubly tagged frame, counted in whole KiB. */
 	if (RTE_ALIGN_FLOOR(rte_pktmbuf_data_room_size(pool) - RTE_PKTMBUF_HEADROOM, 1024) <
-	    (int)nic.conf.rxmode.mtu + 26)
+	    RTE_MAX((int)nic.conf.rxmode.mtu + 26, MIN_BUFFER_BYTES))
 		return -ENOSPC;
 	queue->pool = pool;
 	if (queue->frames == NULL) {
@@ -101,6 +155,15 @@ rte_eth_dev_start(uint16_t port_id)
 	if (nic.conf.intr_conf.rxq && !nic_has(HAS_INTERRUPTS))
 		return -ENOTSUP;
 	wire_set_burst_functions(port_id);
+	for (uint16_t i = 0; i < nic.queue_count; i++) {
+		nic.queues[i].interrupt_enabled = false;
+		nic.queues[i].holds_frames =
+			nic.conf.intr_conf.rxq &&
+			(nic_has(HOLDS_FRAMES_WHILE_MASKED) || nic_has(HOLDS_FRAMES_AT_FIRST));
+	}
+	if (nic_has(RESETS_BY_WATCHDOG))
+		rte_timer_reset(&nic.watchdog, rte_get_timer_hz() / 10, PERIODICAL, rte_lcore_id(),
+				check_health, NULL);
 	nic.is_started = true;
 	return 0;
 }
@@ -110,6 +173,8 @@ rte_eth_dev_stop(uint16_t port_id)
 {
 	void *frame;
 
+	/* The driver would try for ever. */
+	REQUIRE(!nic_has(RESETS_BY_WATCHDOG) || rte_timer_stop(&nic.watchdog) == 0);
 	pthread_mutex_lock(&nic.lock);
 	nic.is_started = false;
 	nic.rule_count = 0;
@@ -127,6 +192,8 @@ rte_eth_dev_reset(uint16_t port_id)
 	rte_eth_dev_stop(port_id);
 	nic.queue_count = 0;
 	nic.is_isolated = false;
+	if (nic_has(RESET_CHANGES_MAC))
+		nic.mac.addr_bytes[1]++;
 	nic.is_wedged = false;
 	return 0;
 }
@@ -144,10 +211,8 @@ int
 rte_eth_dev_callback_register(uint16_t port_id, enum rte_eth_event_type event,
 			      rte_eth_dev_cb_fn cb_fn, void *cb_arg)
 {
-	if (event == RTE_ETH_EVENT_INTR_RESET) {
-		nic.on_reset_context = cb_arg;
-		nic.on_reset = cb_fn;
-	}
+	nic.callback_context = cb_arg;
+	nic.callbacks[event] = cb_fn;
 	return 0;
 }
 
@@ -155,6 +220,13 @@ int
 rte_eth_dev_vlan_filter(uint16_t port_id, uint16_t vlan, int on)
 {
 	nic.vlan_filter = on ? vlan : 0;
+	return 0;
+}
+
+int
+rte_eth_dev_fw_version_get(uint16_t port_id, char *fw_version, size_t fw_size)
+{
+	snprintf(fw_version, fw_size, "double 1.0");
 	return 0;
 }
 
@@ -174,10 +246,7 @@ rte_eth_dev_default_mac_addr_set(uint16_t port_id, struct rte_ether_addr *mac)
 int
 rte_eth_macaddr_get(uint16_t port_id, struct rte_ether_addr *mac)
 {
-	struct ifreq request = {.ifr_name = DOUBLE_INTERFACE};
-
-	REQUIRE(ioctl(nic.socket, SIOCGIFHWADDR, &request) == 0);
-	memcpy(mac, request.ifr_hwaddr.sa_data, sizeof(*mac));
+	*mac = nic.mac;
 	return 0;
 }
 
@@ -192,10 +261,16 @@ rte_eth_link_get_nowait(uint16_t port_id, struct rte_eth_link *link)
 	return 0;
 }
 
+struct queue *
+nic_interrupt_of(uint16_t queue_id)
+{
+	return &nic.queues[nic_has(SHARES_INTERRUPT) ? 0 : queue_id];
+}
+
 int
 rte_eth_dev_rx_intr_ctl_q_get_fd(uint16_t port_id, uint16_t queue_id)
 {
-	return nic.conf.intr_conf.rxq ? nic.queues[queue_id].interrupt_fd : -1;
+	return nic.conf.intr_conf.rxq ? nic_interrupt_of(queue_id)->interrupt_fd : -1;
 }
 
 static void
@@ -209,10 +284,15 @@ acknowledge_interrupt(int fd, void *unused)
 int
 rte_eth_dev_rx_intr_ctl_q(uint16_t port_id, uint16_t queue_id, int epfd, int operation, void *data)
 {
-	struct queue *queue = &nic.queues[queue_id];
+	struct queue *queue = nic_interrupt_of(queue_id);
+	bool is_added = queue->event.status != RTE_EPOLL_INVALID;
 
 	if (operation == RTE_INTR_EVENT_DEL)
-		return rte_epoll_ctl(epfd, EPOLL_CTL_DEL, queue->interrupt_fd, &queue->event);
+		return is_added ? rte_epoll_ctl(epfd, EPOLL_CTL_DEL, queue->interrupt_fd,
+						&queue->event)
+				: -EPERM;
+	if (is_added)
+		return 0; /* ethdev hides EEXIST */
 	queue->event.epdata = (struct rte_epoll_data){.event = EPOLLIN | EPOLLET,
 						      .cb_fun = acknowledge_interrupt};
 	return rte_epoll_ctl(epfd, EPOLL_CTL_ADD, queue->interrupt_fd, &queue->event);
@@ -222,7 +302,8 @@ static int
 switch_interrupt(uint16_t queue_id, bool on)
 {
 	REQUIRE(nic.is_started && nic.conf.intr_conf.rxq && queue_id < nic.queue_count);
-	nic.queues[queue_id].interrupt_enabled = on;
+	nic_interrupt_of(queue_id)->interrupt_enabled = on;
+	nic.queues[queue_id].holds_frames = !on && nic_has(HOLDS_FRAMES_WHILE_MASKED);
 	return 0;
 }
 

@@ -67,7 +67,10 @@ check_rule(const struct rte_flow *rule, struct rte_flow_error *error)
 		return refuse(error, EINVAL, "Invalid queue ID.");
 	if (nic.rule_count >= nic.model->max_rules)
 		return refuse(error, EINVAL, "Failed to create flow.");
-	/* A second rule for a port was left by a rung that failed. */
+	/* The test's own connections would end, as the host's logins would. */
+	REQUIRE(!nic_has(BIFURCATED) || rule->match.vlan != 0 ||
+		rule->match.ether_type != RTE_BE16(RTE_ETHER_TYPE_ARP));
+	/* A second rule for a port was left by a steering mode that failed. */
 	for (uint32_t i = 0; i < nic.rule_count; i++)
 		REQUIRE(rule->match.port == 0 || nic.rules[i].match.port != rule->match.port);
 	return 0;
@@ -116,7 +119,7 @@ steer(const struct match *frame, uint32_t hash)
 		if (fits(rule->ether_type, frame->ether_type) && fits(rule->vlan, frame->vlan) &&
 		    fits(rule->address, frame->address) && fits(rule->protocol, frame->protocol) &&
 		    fits(rule->port, frame->port))
-			return nic.rules[i].queue;
+			return nic_suffers("steering") ? 0 : nic.rules[i].queue;
 	}
 	if (nic.is_isolated)
 		return -1;

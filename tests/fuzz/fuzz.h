@@ -2,7 +2,7 @@
 /* Each fuzz_NAME.c is a libFuzzer target. An input that has run out reads as zeros. */
 #pragma once
 
-#include "core/util.h"
+#include "util/util.h"
 
 #include <stdbool.h>
 #include <stdio.h>

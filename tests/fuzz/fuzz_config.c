@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* Configuration files: each one either loads or is explained. */
-#include "config.h"
-#include "core/text.h"
+#include "config/config.h"
 #include "fuzz.h"
+#include "util/text.h"
 
 #include <sys/mman.h>
 #include <unistd.h>

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* Ethernet frames: raw ones, and valid datagrams that are then damaged. */
-#include "flow/checksum.h"
-#include "flow/frame.h"
+#include "flow/inet/checksum.h"
+#include "flow/inet/frame.h"
 #include "fuzz.h"
 
 #define HEADROOM 64
@@ -9,7 +9,7 @@
 #define LANE_PORT 7740
 
 static enum frame_kind
-parse(const struct station *station, struct frame frame, const struct packet *expected)
+parse(const struct local_address *local, struct frame frame, const struct packet *expected)
 {
 	const uint8_t *original = frame.data;
 	struct frame_contents contents;
@@ -17,14 +17,14 @@ parse(const struct station *station, struct frame frame, const struct packet *ex
 	enum frame_kind kind;
 
 	frame.data = exact_copy(original, frame.bytes);
-	kind = frame_parse(station, &frame, &contents);
+	kind = frame_parse(local, &frame, &contents);
 	REQUIRE(memcmp(frame.data, original, frame.bytes) == 0);
 	if (kind == FRAME_DATAGRAM || kind == FRAME_PING) {
 		REQUIRE(packet->data > frame.data &&
 			packet->data + packet->bytes <= frame.data + frame.bytes);
 	}
 	if (kind == FRAME_DATAGRAM) {
-		REQUIRE(contents.port_index < 16);
+		REQUIRE(packet->lane < 16);
 		REQUIRE(expected == NULL ||
 			(packet->bytes == expected->bytes &&
 			 memcmp(packet->data, expected->data, packet->bytes) == 0));
@@ -52,7 +52,7 @@ LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
 {
 	struct input input = {data, bytes};
 	uint32_t flags = take_below(&input, 256);
-	struct station station = {
+	struct local_address local = {
 		.mac = UINT64_C(0x020000000001),
 		.ip = 0x0a000001,
 		.vlan = flags & 1 ? 5 : 0,
@@ -62,21 +62,21 @@ LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
 	struct frame frame = {(uint8_t *)input.data, (uint32_t)input.bytes, flags & 4 ? 5 : 0,
 			      flags & 8};
 	uint8_t buffer[HEADROOM + MAX_PAYLOAD];
-	struct packet packet = {buffer + HEADROOM, .source_port = 1, .destination_port = LANE_PORT};
+	struct packet packet = {.data = buffer + HEADROOM};
+	struct frame_route route = {local.mac, local.ip, 1, LANE_PORT};
 
-	station_prepare(&station);
-	parse(&station, frame, NULL);
+	parse(&local, frame, NULL);
 
 	packet.bytes = 1 + take_below(&input, MAX_PAYLOAD);
 	take_bytes(&input, packet.data, packet.bytes);
-	frame.data = frame_wrap_datagram(&station, &packet, station.mac, station.ip, flags & 16);
+	frame.data = frame_wrap_datagram(&local, &packet, &route, flags & 16);
 	frame.bytes = (uint32_t)(packet.data + packet.bytes - frame.data);
-	REQUIRE(parse(&station, frame, &packet) == FRAME_DATAGRAM || frame.stripped_vlan != 0);
+	REQUIRE(parse(&local, frame, &packet) == FRAME_DATAGRAM || frame.stripped_vlan != 0);
 	while (input.bytes > 0) {
 		take_scribble(&input, frame.data, frame.bytes);
-		repair_ip_checksum(frame.data + station.link_bytes,
-				   frame.bytes - station.link_bytes);
-		parse(&station, frame, NULL);
+		repair_ip_checksum(frame.data + local_link_bytes(&local),
+				   frame.bytes - local_link_bytes(&local));
+		parse(&local, frame, NULL);
 	}
 	return 0;
 }

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* Data packets: their header, their records, and what lanes make of those. */
 #include "lanes.h"
-#include "proto/wire.h"
+#include "proto/link/wire.h"
 
 static void
 damage_packet(struct input *input, struct packet *packet)

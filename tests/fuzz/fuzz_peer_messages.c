@@ -3,8 +3,6 @@
  */
 #include "jobs.h"
 
-#include <unistd.h>
-
 #define MAX_REMEMBERED 256
 
 /* The linker sends the daemon's calls here; see mk/fuzz.mk. */
@@ -119,46 +117,47 @@ __wrap_json_loadb(const char *text, size_t bytes, size_t flags, json_error_t *er
 }
 
 static void
-replay(struct input *input, struct daemon *daemon)
+replay(struct input *input, struct world *world)
 {
-	json_t *message = take_seen(input);
-	uint32_t skipped = take_below(input, 8);
-	struct peer *peer;
+	char *text = json_dumps(take_seen(input), JSON_COMPACT);
+	struct peer *peer = world_take_peer(world, input);
+	struct message message;
 
-	LIST_FOREACH (peer, &daemon->control.peers, entry) {
-		if (skipped-- == 0 && message != NULL) {
-			peer_send(peer, json_deep_copy(message));
+	if (text != NULL && peer != NULL) {
+		if (message_decode(text, strlen(text), &message)) {
+			peer_send(peer, &message);
 		}
+		message_release(&message);
 	}
+	free(text);
 }
 
 static void
-send_raw_bytes(struct input *input, struct world *world, struct daemon *daemon)
+send_raw_bytes(struct input *input, struct world *world)
 {
-	int socket = world_connect_peer(daemon);
+	struct node *node = &world->cluster->nodes[take_below(input, WORLD_DAEMONS)];
 	uint8_t frame[4 + UINT8_MAX] = {0, 0, 0, (uint8_t)take_below(input, 256)};
 	size_t bytes = 4 + (size_t)frame[3];
 	size_t kept = take_below(input, 2) ? 0 : 4;
 
 	take_bytes(input, frame + kept, bytes - kept);
-	REQUIRE(write(socket, frame, bytes) == (ssize_t)bytes);
+	connection_intrude(node->daemon, frame, bytes);
 	world_turn(world);
-	close(socket);
 }
 
 static void
 make_mischief(struct input *input, struct world *world)
 {
-	struct daemon *daemon = &world->daemons[take_below(input, WORLD_DAEMONS)];
 	uint32_t kind = take_below(input, 8);
 
 	if (kind < 4) {
 		g_tap.countdown = 1 + take_below(input, 64);
 	} else if (kind < 7) {
+		g_tap.countdown = 0;
+		replay(input, world);
 		g_tap.countdown = kind - 4;
-		replay(input, daemon);
 	} else {
-		send_raw_bytes(input, world, daemon);
+		send_raw_bytes(input, world);
 	}
 }
 

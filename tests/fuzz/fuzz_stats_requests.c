@@ -1,13 +1,10 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* Lines on the stats socket, whole or damaged, while jobs come and go. Every answer must be JSON.
  */
-#include "control/group.h"
 #include "jobs.h"
 
 #include <inttypes.h>
 #include <unistd.h>
-
-#define ASKERS WORLD_DAEMONS
 
 static const struct {
 	const char *command;
@@ -16,7 +13,7 @@ static const struct {
 	{"status", ""},
 	{"group", NULL},
 	{"trace", NULL},
-	{"ping", ",\"host\":\"127.0.0.2:7730\",\"count\":2,\"size\":100"},
+	{"ping", ",\"host\":\"10.0.0.2:7730\",\"count\":2,\"size\":100"},
 	{"capture", ",\"snap_bytes\":64"},
 	{"frames", ""},
 	{"log_level", ",\"level\":\"error\""},
@@ -24,7 +21,7 @@ static const struct {
 	{"resume", ""},
 };
 
-static int g_sockets[ASKERS]; /* 0: not connected */
+static int g_sockets[WORLD_DAEMONS]; /* 0: not connected */
 
 static void
 hang_up(int *socket)
@@ -47,17 +44,17 @@ hang_up(int *socket)
 static void
 ask(struct input *input, struct world *world)
 {
-	uint32_t asker = take_below(input, ASKERS);
+	uint32_t daemon = take_below(input, WORLD_DAEMONS);
 	uint32_t choice = take_below(input, ARRAY_SIZE(requests) + 1);
-	const struct group *group = LIST_FIRST(&world->daemons[asker].control.groups);
+	const struct group *group = LIST_FIRST(&world_control(world, daemon)->groups.all);
 	char line[256], id_argument[64];
 	int bytes;
 
-	if (g_sockets[asker] == 0) {
-		g_sockets[asker] = world_connect_asker(&world->daemons[asker]);
+	if (g_sockets[daemon] == 0) {
+		g_sockets[daemon] = world_connect_stats(world, daemon);
 	}
 	if (choice == ARRAY_SIZE(requests)) {
-		hang_up(&g_sockets[asker]);
+		hang_up(&g_sockets[daemon]);
 		return;
 	}
 	snprintf(id_argument, sizeof(id_argument), ",\"id\":\"%016" PRIx64 "\"",
@@ -68,15 +65,15 @@ ask(struct input *input, struct world *world)
 	while (take_below(input, 4) == 1) {
 		take_scribble(input, line, (size_t)bytes);
 	}
-	send(g_sockets[asker], line, (size_t)bytes, 0);
+	send(g_sockets[daemon], line, (size_t)bytes, 0);
 }
 
 static void
 hang_up_all(void)
 {
-	for (uint32_t asker = 0; asker < ASKERS; asker++) {
-		if (g_sockets[asker] != 0) {
-			hang_up(&g_sockets[asker]);
+	for (uint32_t daemon = 0; daemon < WORLD_DAEMONS; daemon++) {
+		if (g_sockets[daemon] != 0) {
+			hang_up(&g_sockets[daemon]);
 		}
 	}
 }

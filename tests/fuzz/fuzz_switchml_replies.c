@@ -1,10 +1,9 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* A switch that answers a worker's requests with damaged, repeated and reordered echoes. */
-#include "core/switchml_wire.h"
 #include "fuzz.h"
 #include "ipc/clock.h"
-#include "proto/switchml_probe.h"
-#include "proto/switchml_worker.h"
+#include "switchml/wire.h"
+#include "switchml/worker.h"
 
 #define REMEMBERED 16
 #define PAYLOAD_BYTES (sizeof(struct switchml_header) + SWITCHML_SMALL_ELEMENTS * sizeof(int32_t))
@@ -69,7 +68,7 @@ answer(struct rig *rig, struct switchml_worker *worker, const struct switchml_sh
 		take_scribble(input, reply.data,
 			      damage == 2 ? sizeof(struct switchml_header) : reply.bytes);
 	}
-	switchml_probe_judge(shape, 0, &reply);
+	switchml_probe_check(shape, 0, &reply);
 	status = switchml_worker_receive(worker, &reply, now_ns, &error);
 	free(reply.data);
 	return status;
@@ -99,6 +98,6 @@ LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
 		now_ns += take_below(&input, 16) * NS_PER_MS;
 		switchml_worker_poll(worker, now_ns);
 	} while (input.bytes > 0 && answer(&rig, worker, &shape, &input, now_ns) == 0);
-	switchml_worker_destroy(worker);
+	free(worker);
 	return 0;
 }

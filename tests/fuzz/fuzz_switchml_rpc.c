@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* The controller's protobuf messages, bare and as the body of a gRPC call. */
-#include "control/switchml_grpc.h"
+/* The controller's protobuf messages, bare and as the body of its answer to a gRPC call. */
 #include "fuzz.h"
+#include "switchml/grpc.h"
 
 #include <event2/event.h>
 #include <signal.h>
@@ -10,10 +10,14 @@
 
 #define MAX_BODY_BYTES 2047
 
-/* The preface, empty settings, and the headers of POST http://a/ on stream 1. */
-static const char opening[] = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
-			      "\0\0\0\4\0\0\0\0\0"
-			      "\0\0\6\1\4\0\0\0\1\x83\x86\x84\1\1a";
+/* Empty settings, and the headers of a response with status 200 on stream 1. */
+static const char opening[] = "\0\0\0\4\0\0\0\0\0"
+			      "\0\0\1\1\4\0\0\0\1\x88";
+/* "grpc-status: 0", which ends the stream. */
+static const char trailer[] = "\0\0\x0f\1\5\0\0\0\1\0\x0bgrpc-status\1"
+			      "0";
+
+static struct grpc *g_grpc;
 
 static void
 check_round_trip(const struct rpc_message *message)
@@ -28,41 +32,53 @@ check_round_trip(const struct rpc_message *message)
 }
 
 static void
-on_call(void *context, struct grpc *grpc, const struct grpc_event *event)
+on_broken(void *context, const char *reason)
 {
-	if (event->failure != NULL) {
-		grpc_refuse(grpc, event->call, GRPC_INVALID_ARGUMENT);
+	grpc_close(g_grpc);
+}
+
+static void
+on_answer(void *context, const struct rpc_message *response, const char *failure)
+{
+	if (failure != NULL) {
+		grpc_close(g_grpc);
 	} else {
-		grpc_answer(grpc, event->call, &event->message);
+		grpc_call(g_grpc, RPC_BARRIER, response);
 	}
 }
 
-static void
-on_broken(void *context, struct grpc *grpc, const char *reason)
-{
-	grpc_close(grpc);
-}
-
-/* One DATA frame that ends the call, and then whatever is left as further frames. */
+/* Answers a call on loopback with one DATA frame, and sends whatever is left as further frames. */
 static void
 call(struct input *input)
 {
-	static const struct grpc_handlers handlers = {on_call, on_broken};
+	static const struct grpc_handlers handlers = {on_answer, on_broken};
+	struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
 	struct event_base *base = event_base_new();
 	uint32_t bytes = take_below(input, MAX_BODY_BYTES + 1);
-	uint8_t frame[9 + MAX_BODY_BYTES] = {0, bytes >> 8, bytes & 0xff, 0, 1, 0, 0, 0, 1};
-	int ends[2];
+	uint8_t frame[9 + MAX_BODY_BYTES] = {0, bytes >> 8, bytes & 0xff, 0, 0, 0, 0, 0, 1};
+	int listener = socket(AF_INET, SOCK_STREAM, 0);
+	int server;
 
 	take_bytes(input, frame + 9, bytes);
-	REQUIRE(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) == 0);
-	REQUIRE(write(ends[0], opening, sizeof(opening) - 1) > 0 &&
-		write(ends[0], frame, 9 + bytes) > 0 &&
-		write(ends[0], input->data, input->bytes) >= 0);
-	shutdown(ends[0], SHUT_WR);
-	REQUIRE(grpc_accept(base, ends[1], &handlers, NULL) != NULL);
+	REQUIRE(bind(listener, (struct sockaddr *)&address, sizeof(address)) == 0 &&
+		getsockname(listener, (struct sockaddr *)&address, &(socklen_t){sizeof(address)}) ==
+			0 &&
+		listen(listener, 1) == 0);
+	g_grpc = grpc_connect(base, &address, &handlers, NULL);
+	REQUIRE(g_grpc != NULL);
+	grpc_call(g_grpc, RPC_BARRIER, &(struct rpc_message){0});
+	server = accept(listener, NULL, NULL);
+	REQUIRE(write(server, opening, sizeof(opening) - 1) > 0 &&
+		write(server, frame, 9 + bytes) > 0 &&
+		write(server, trailer, sizeof(trailer) - 1) > 0 &&
+		write(server, input->data, input->bytes) >= 0);
+	shutdown(server, SHUT_WR);
 	event_base_dispatch(base);
+	/* A reset leaves no port in TIME_WAIT. */
+	setsockopt(server, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0}, sizeof(struct linger));
+	close(server);
 	event_base_free(base);
-	close(ends[0]);
+	close(listener);
 }
 
 int

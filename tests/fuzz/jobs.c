@@ -1,9 +1,10 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "jobs.h"
 
-#include "core/text.h"
 #include "ipc/socket.h"
+#include "util/text.h"
 
+#include <sys/mman.h>
 #include <unistd.h>
 
 #define CLIENTS 6
@@ -13,14 +14,9 @@ struct jobs {
 	struct input *input;
 	const struct mischief *mischief;
 	struct world *world;
-	int sockets[CLIENTS]; /* -1: not connected */
+	int sockets[CLIENTS];		  /* -1: not connected */
+	struct ipc_rings *rings[CLIENTS]; /* of the group that each joined last, or NULL */
 };
-
-static struct daemon *
-daemon_of(const struct jobs *jobs, uint32_t client)
-{
-	return &jobs->world->daemons[client % (WORLD_DAEMONS - 1)];
-}
 
 static void
 send_request(struct jobs *jobs, uint32_t client, struct ipc_request *request)
@@ -37,7 +33,8 @@ static void
 ask(struct jobs *jobs, uint32_t client, struct ipc_request *request)
 {
 	if (jobs->sockets[client] < 0) {
-		jobs->sockets[client] = world_connect_client(daemon_of(jobs, client));
+		jobs->sockets[client] =
+			world_connect_client(jobs->world, client % (WORLD_DAEMONS - 1));
 		send_request(
 			jobs, client,
 			&(struct ipc_request){IPC_HELLO, .hello = {IPC_VERSION_MIN, IPC_VERSION}});
@@ -46,23 +43,67 @@ ask(struct jobs *jobs, uint32_t client, struct ipc_request *request)
 }
 
 static void
-disconnect(struct jobs *jobs, uint32_t client)
+set_rings(struct jobs *jobs, uint32_t client, int fd)
+{
+	if (jobs->rings[client] != NULL) {
+		munmap(jobs->rings[client], sizeof(struct ipc_rings));
+	}
+	jobs->rings[client] = fd < 0 ? NULL
+				     : mmap(NULL, sizeof(struct ipc_rings), PROT_READ | PROT_WRITE,
+					    MAP_SHARED, fd, 0);
+}
+
+static void
+read_replies(struct jobs *jobs, uint32_t client)
 {
 	struct ipc_reply reply;
+	int fds[IPC_MAX_FDS];
 	ssize_t bytes;
 
-	if (jobs->sockets[client] < 0) {
-		return;
-	}
-	while ((bytes = ipc_receive(jobs->sockets[client], &reply, sizeof(reply), NULL)) > 0) {
+	while (jobs->sockets[client] >= 0 &&
+	       (bytes = ipc_receive(jobs->sockets[client], &reply, sizeof(reply), fds)) > 0) {
 		REQUIRE(bytes == sizeof(reply) && reply.error <= 0 &&
 			text_is_utf8(reply.error_text));
 		REQUIRE(reply.error == 0
 				? reply.error_text[0] == '\0'
 				: reply.error_text[0] != '\0' || jobs->mischief->peers_lie);
+		if (fds[0] >= 0 && fds[1] < 0) {
+			set_rings(jobs, client, fds[0]);
+		}
+		for (uint32_t i = 0; i < IPC_MAX_FDS && fds[i] >= 0; i++) {
+			close(fds[i]);
+		}
 	}
-	close(jobs->sockets[client]);
-	jobs->sockets[client] = -1;
+}
+
+static void
+disconnect(struct jobs *jobs, uint32_t client)
+{
+	read_replies(jobs, client);
+	set_rings(jobs, client, -1);
+	if (jobs->sockets[client] >= 0) {
+		close(jobs->sockets[client]);
+		jobs->sockets[client] = -1;
+	}
+}
+
+/* It finishes, times out, misses a rank or is interrupted, as the other clients behave. */
+static void
+post_barriers(struct jobs *jobs, uint32_t clients)
+{
+	for (uint32_t client = 0; client < CLIENTS; client++) {
+		struct ipc_rings *rings;
+
+		read_replies(jobs, client);
+		rings = jobs->rings[client];
+		if (rings != NULL && (clients >> client & 1) == 0) {
+			struct ipc_op *op = &rings->ops[rings->ops_posted % IPC_RING_OPS];
+
+			op->descriptor.call.collective = COLLECTIVE_BARRIER;
+			op->ready = IPC_ALL_MARKS;
+			rings->ops_posted++;
+		}
+	}
 }
 
 /* Some or all ranks of a group, on clients from `client` on. */
@@ -84,8 +125,8 @@ join(struct jobs *jobs, uint32_t client, uint32_t member)
 		.secret = {options & 32 ? 's' : '\0'},
 	};
 
-	memcpy(common.rendezvous, jobs->world->daemons[options >> 6].control.self.address,
-	       sizeof(common.rendezvous));
+	snprintf(common.rendezvous, sizeof(common.rendezvous), "%s",
+		 jobs->world->cluster->nodes[options >> 6].address);
 	for (; common.rank < size; common.rank++) {
 		if ((absent >> common.rank & 1) == 0) {
 			ask(jobs, (client + common.rank) % CLIENTS,
@@ -95,33 +136,24 @@ join(struct jobs *jobs, uint32_t client, uint32_t member)
 }
 
 static void
-cut_one_connection(struct daemon *daemon, uint32_t skipped)
-{
-	struct peer *peer;
-
-	LIST_FOREACH (peer, &daemon->control.peers, entry) {
-		if (skipped-- == 0) {
-			world_cut(peer);
-		}
-	}
-}
-
-static void
 cause_trouble(struct jobs *jobs)
 {
 	struct input *input = jobs->input;
-	struct world *world = jobs->world;
-	struct daemon *daemon = &world->daemons[take_below(input, WORLD_DAEMONS)];
+	struct cluster *cluster = jobs->world->cluster;
+	uint32_t daemon = take_below(input, WORLD_DAEMONS);
 	uint32_t kind = take_below(input, 5);
+	struct peer *peer;
 
-	if (kind == 0) {
-		world_report_fault(daemon, input);
-	} else if (kind == 1) {
-		cut_one_connection(daemon, take_below(input, 8));
+	if (kind == 0 || kind == 2) {
+		post_barriers(jobs, take_below(input, 1 << CLIENTS));
+	} else if (kind == 1 && (peer = world_take_peer(jobs->world, input)) != NULL) {
+		connection_reset(peer);
+	} else if (kind == 3 && cluster->cut_count > 0) {
+		cluster->cut_count = 0;
+	} else if (kind == 3) {
+		cluster_cut(cluster, (struct cut){daemon, ANY_NODE, .traffic = TRAFFIC_DATA});
 	}
-	world->detach_interrupts ^= kind == 2;
-	world->paths_are_down ^= kind == 3;
-	daemon->control.draining ^= kind == 4;
+	world_control(jobs->world, daemon)->self.draining ^= kind == 4;
 }
 
 static void

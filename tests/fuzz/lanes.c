@@ -1,17 +1,18 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "lanes.h"
 
-#include "core/text.h"
-#include "core/window.h"
 #include "ipc/clock.h"
-#include "proto/wire.h"
+#include "proto/link/commons.h"
+#include "proto/link/wire.h"
+#include "util/text.h"
 
 #define MAX_NODES 9
 #define MAX_RANKS 9
 #define MAX_IN_FLIGHT 512
 #define MAX_STEPS 100
 #define MAX_ROW_BYTES 1280
-#define WINDOW 4
+#define WINDOW 8
+#define BUFFERS 32
 #define INPUT_BYTE 0x3c
 
 /* A heap holds alltoallv's table, then the inputs, then the outputs. */
@@ -27,9 +28,11 @@ struct node {
 	counter waited_ns[MAX_RANKS];
 	struct rank_memory memory[MAX_RANKS];
 	uint32_t held;
+	struct link_commons commons;
+	struct buffer_share share;
 };
 
-struct flight {
+struct sent_copy {
 	struct packet *packet;
 	uint32_t to;
 };
@@ -38,10 +41,11 @@ struct group {
 	struct input *input;
 	uint32_t node_count;
 	uint32_t size;
+	uint32_t features;
 	uint64_t now_ns;
 	struct node nodes[MAX_NODES];
 	struct rank_memory ranks[MAX_RANKS];
-	struct flight flights[MAX_IN_FLIGHT];
+	struct sent_copy flights[MAX_IN_FLIGHT];
 	uint32_t flight_count;
 };
 
@@ -49,10 +53,14 @@ static const struct shape {
 	uint32_t nodes;
 	uint32_t size;
 	uint16_t host_of_rank[MAX_RANKS];
+	char racks[MAX_NODES]; /* a letter for each node; sums are then taken in them */
 } shapes[] = {
-	{2, 2, {0, 1}},	      {2, 3, {0, 1, 0}},
-	{4, 4, {0, 1, 2, 1}}, /* and an aggregator */
-	{1, 2, {0, 0}},	      {9, 9, {0, 1, 2, 3, 4, 5, 6, 7, 8}},
+	{2, 2, {0, 1}, ""},
+	{2, 3, {0, 1, 0}, ""},
+	{4, 4, {0, 1, 2, 1}, ""}, /* and an aggregator */
+	{1, 2, {0, 0}, ""},
+	{9, 9, {0, 1, 2, 3, 4, 5, 6, 7, 8}, ""},
+	{6, 5, {0, 1, 2, 3, 4}, "abaaba"}, /* likewise */
 };
 
 static const _Atomic uint64_t g_heap_limit = LANES_HEAP_BYTES;
@@ -97,7 +105,7 @@ send_packet(void *context, uint32_t to, uint32_t flow, struct packet *packet, bo
 
 	REQUIRE(to < group->node_count && group_has_link(node->layout, to));
 	if (group->flight_count < MAX_IN_FLIGHT) {
-		group->flights[group->flight_count++] = (struct flight){packet_copy(packet), to};
+		group->flights[group->flight_count++] = (struct sent_copy){packet_copy(packet), to};
 	}
 	if (!keep) {
 		free_packet(node, packet);
@@ -114,12 +122,24 @@ start_node(struct group *group, const struct shape *shape, uint32_t self)
 {
 	struct node *node = &group->nodes[self];
 	struct group_layout *layout = group_layout_create(shape->size, shape->nodes);
-	struct lane_setup setup = {
-		layout,		  node->memory,	       &node->stats,
-		.window = WINDOW, .lends_input = true, .path_timeout_ns = NS_PER_S};
-	struct lane_io io = {node, alloc_packet, free_packet, send_packet, wake_rank};
+	struct lane_setup setup = {layout,
+				   node->memory,
+				   &node->stats,
+				   .share = &node->share,
+				   .window = WINDOW,
+				   .zero_copy = true,
+				   .path_timeout_ns = NS_PER_S};
+	struct lane_io io = {node,	  alloc_packet, free_packet,
+			     send_packet, wake_rank,	.commons = &node->commons};
 	struct error error;
 
+	layout->version = PROTOCOL_VERSION;
+	layout->features = group->features;
+	layout->has_tree = layout->sums_in_racks = group->features & FEATURE_TREES;
+	layout->has_takeover = group->features & FEATURE_TAKEOVER && shape->nodes > GROUP_MIN_TEAM;
+	for (uint32_t i = 0; i < shape->nodes; i++) {
+		layout->node[i].rack[0] = shape->racks[i];
+	}
 	layout->lanes = 1;
 	layout->mtu = GROUP_MIN_MTU;
 	layout->self = self;
@@ -132,6 +152,8 @@ start_node(struct group *group, const struct shape *shape, uint32_t self)
 	node->layout = layout;
 	node->stats.links = node->link_stats;
 	node->stats.waited_ns = node->waited_ns;
+	node->share.limit = BUFFERS;
+	commons_init(&node->commons, BUFFERS);
 	node->lane = lane_create(&setup, &io, group->now_ns);
 }
 
@@ -160,7 +182,7 @@ run_round(struct group *group)
 			lane_expire(node->lane, group->now_ns);
 		}
 		lane_poll(node->lane, group->now_ns);
-		REQUIRE(node->held <= window_buffers(node->layout, WINDOW));
+		REQUIRE(node->held <= BUFFERS);
 	}
 }
 
@@ -198,7 +220,9 @@ post(struct group *group)
 	if (call_reduces(&call)) {
 		call.reduction = (uint8_t)take_below(
 			input, dtype_is_float(call.dtype) ? REDUCTION_AND : REDUCTION_COUNT);
-		call.bf16_wire = call.dtype == DTYPE_F32 && call.reduction == REDUCTION_AVG;
+		call.wire = call.reduction == REDUCTION_AVG && call_fits_wire(&call, WIRE_INT8)
+				    ? (call.dtype == DTYPE_F32 ? WIRE_BF16 : WIRE_INT8)
+				    : WIRE_NATIVE;
 	}
 	if (call.collective == COLLECTIVE_SEND) {
 		post_transfer(&group->ranks[peer], &call, IPC_ALL_MARKS);
@@ -230,7 +254,7 @@ make_all_ready(struct group *group)
 static void
 damage_packet(struct group *group, const struct damage *damage)
 {
-	const struct flight *flight =
+	const struct sent_copy *flight =
 		&group->flights[take_below(group->input, group->flight_count)];
 	struct packet *copy = packet_copy(flight->packet);
 
@@ -293,6 +317,7 @@ finish(struct group *group, const struct damage *damage)
 		REQUIRE(lane_fault(node->lane) == NULL ||
 			text_is_utf8(lane_fault(node->lane)->error.text));
 		lane_destroy(node->lane);
+		commons_destroy(&node->commons);
 		REQUIRE(node->held == 0);
 		group_layout_free(node->layout);
 	}
@@ -320,6 +345,7 @@ lanes_run(struct input *input, const struct damage *damage)
 	group->input = input;
 	group->node_count = shape->nodes;
 	group->size = shape->size;
+	group->features = take_below(input, 4) == 1 ? 0 : PROTOCOL_FEATURES;
 	for (uint32_t rank = 0; rank < shape->size; rank++) {
 		static struct ipc_rings *kept[MAX_RANKS]; /* allocating them anew is slow */
 		struct ipc_rings *rings = kept[rank];
@@ -327,9 +353,9 @@ lanes_run(struct input *input, const struct damage *damage)
 		if (rings == NULL) {
 			rings = kept[rank] = aligned_alloc(IPC_CACHE_LINE, sizeof(*rings));
 		}
-		group->ranks[rank] =
-			(struct rank_memory){memset(rings, 0, sizeof(*rings)),
-					     malloc(LANES_HEAP_BYTES), &g_heap_limit, 3 * NS_PER_S};
+		group->ranks[rank] = (struct rank_memory){memset(rings, 0, sizeof(*rings)),
+							  malloc(LANES_HEAP_BYTES), &g_heap_limit,
+							  .timeout_ns = 3 * NS_PER_S};
 		fill_heap(group->ranks[rank].heap, shape->size);
 	}
 	for (uint32_t node = 0; node < shape->nodes; node++) {

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "fuzz.h"
-#include "proto/lane.h"
+#include "proto/engine/lane.h"
 
 #define LANES_HEAP_BYTES 32768
 

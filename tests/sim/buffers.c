@@ -1,13 +1,12 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "buffers.h"
 
-#include "core/util.h"
 #include "tests/unit/random.h"
+#include "util/util.h"
 
 #include <string.h>
 #include <sys/mman.h>
 
-#define HEAP_BYTES (128 * MIB)
 #define GUARD_BYTES 64
 #define POISON 0x5b
 
@@ -18,29 +17,28 @@ is_poison(const uint8_t *data, uint64_t bytes)
 }
 
 void
-heap_create(struct heap *heap)
+arena_init(struct arena *arena, uint8_t *heap, uint64_t start)
 {
-	heap->base = mmap(NULL, HEAP_BYTES, PROT_READ | PROT_WRITE,
-			  MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-	madvise(heap->base, HEAP_BYTES, MADV_NOHUGEPAGE);
+	*arena = (struct arena){heap, start, start};
 }
 
 bool
-heap_destroy(struct heap *heap)
+arena_close(struct arena *arena)
 {
-	bool clean = is_poison(heap->base, heap->used);
+	bool clean = is_poison(arena->base + arena->start, arena->used - arena->start);
 
-	mprotect(heap->base, HEAP_BYTES, PROT_NONE);
+	madvise(arena->base + arena->start, ARENA_BYTES, MADV_DONTNEED);
+	mprotect(arena->base + arena->start, ARENA_BYTES, PROT_NONE);
 	return clean;
 }
 
 static uint64_t
-heap_take(struct heap *heap, uint64_t bytes, uint32_t skew)
+arena_take(struct arena *arena, uint64_t bytes, uint32_t skew)
 {
-	uint64_t start = heap->used;
+	uint64_t start = arena->used;
 
-	heap->used += roundup(GUARD_BYTES + skew + bytes + GUARD_BYTES, IPC_CACHE_LINE);
-	memset(heap->base + start, POISON, heap->used - start);
+	arena->used += roundup(GUARD_BYTES + skew + bytes + GUARD_BYTES, IPC_CACHE_LINE);
+	memset(arena->base + start, POISON, arena->used - start);
 	return start + GUARD_BYTES + skew;
 }
 
@@ -67,8 +65,8 @@ place_side(struct buffers *buffers, uint32_t rows, bool staged, uint64_t *random
 		return (struct ipc_buffer){0};
 	}
 	return (struct ipc_buffer){
-		heap_take(buffers->heap, rows * stride, element * random_below(random, 8)), stride,
-		window};
+		arena_take(buffers->arena, rows * stride, element * random_below(random, 8)),
+		stride, window};
 }
 
 /* The smaller buffer becomes this rank's row of the larger. */
@@ -101,8 +99,8 @@ write_splits(struct buffers *buffers)
 	struct ipc_descriptor *descriptor = &buffers->descriptor;
 	struct ipc_split *table;
 
-	descriptor->splits = heap_take(buffers->heap, buffers->in_rows * sizeof(*table), 0);
-	table = (struct ipc_split *)(buffers->heap->base + descriptor->splits);
+	descriptor->splits = arena_take(buffers->arena, buffers->in_rows * sizeof(*table), 0);
+	table = (struct ipc_split *)(buffers->arena->base + descriptor->splits);
 	for (uint32_t row = 0; row < buffers->in_rows; row++) {
 		table[row] = (struct ipc_split){
 			row_offset(buffers, &descriptor->in, row),
@@ -124,14 +122,15 @@ buffers_place(struct buffers *buffers, uint64_t *random)
 	buffers->in_rows = call_in_rows(&descriptor->call, buffers->rank, layout->size);
 	buffers->out_rows = call_out_rows(&descriptor->call, buffers->rank, layout->size);
 	buffers->marks = buffers->window = howmany(longest_row(buffers), mark_bytes(buffers));
-	if (staged_sides != 0 && window < buffers->marks) {
+	if (staged_sides != 0 && !buffers->workload->plain && window < buffers->marks) {
 		buffers->window = window;
 	} else {
 		staged_sides = 0;
 	}
-	buffers->start = buffers->heap->used;
+	buffers->start = buffers->arena->used;
 	if (buffers->in_rows > 0 && buffers->out_rows > 0 &&
-	    descriptor->call.collective < COLLECTIVE_ALLTOALL && random_chance(random, 50)) {
+	    descriptor->call.collective < COLLECTIVE_ALLTOALL &&
+	    (random_chance(random, 50) || buffers->workload->plain)) {
 		place_in_place(buffers, staged_sides != 0, random);
 	} else {
 		descriptor->in = place_side(buffers, buffers->in_rows, staged_sides & 1, random);
@@ -140,7 +139,7 @@ buffers_place(struct buffers *buffers, uint64_t *random)
 	if (descriptor->call.collective == COLLECTIVE_ALLTOALLV) {
 		write_splits(buffers);
 	}
-	buffers->end = buffers->heap->used;
+	buffers->end = buffers->arena->used;
 }
 
 /* One mark of one row: where it lies, and what belongs there. */
@@ -159,7 +158,7 @@ find_piece(const struct buffers *buffers, bool is_output, uint32_t row, uint32_t
 	uint64_t start = MIN((uint64_t)mark * mark_bytes(buffers), whole.length);
 
 	return (struct piece){
-		buffers->heap->base + buffer->offset + row_offset(buffers, buffer, row) +
+		buffers->arena->base + buffer->offset + row_offset(buffers, buffer, row) +
 			(buffer->window > 0 ? start % buffer->window : start),
 		{whole.data + start, MIN(whole.length - start, mark_bytes(buffers))},
 	};
@@ -210,7 +209,7 @@ buffers_drain(struct buffers *buffers, uint32_t end_mark)
 void
 buffers_release(struct buffers *buffers)
 {
-	uint8_t *base = buffers->heap->base;
+	uint8_t *base = buffers->arena->base;
 
 	if (buffers->drained < buffers->marks) {
 		memset(base + buffers->start, POISON, buffers->end - buffers->start);

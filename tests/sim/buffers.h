@@ -5,17 +5,22 @@
  */
 #pragma once
 
+#include "ipc/units.h"
 #include "workload.h"
 
-struct heap {
+#define ARENA_BYTES (128 * MIB)
+
+/* A rank's part of its process's heap. Offsets count from the heap's base. */
+struct arena {
 	uint8_t *base;
-	_Atomic uint64_t used;
+	uint64_t start;
+	uint64_t used;
 };
 
 struct buffers {
 	const struct workload *workload;
 	const struct op *op;
-	struct heap *heap;
+	struct arena *arena;
 	uint32_t rank;
 	struct ipc_descriptor descriptor;
 	uint32_t in_rows;
@@ -29,10 +34,10 @@ struct buffers {
 	char wrong[96]; /* the first difference from what was expected */
 };
 
-void heap_create(struct heap *heap);
+void arena_init(struct arena *arena, uint8_t *heap, uint64_t start);
 
-/* Unmaps the heap. False if anything but POISON was in it. */
-bool heap_destroy(struct heap *heap);
+/* Makes any further access a crash. False if anything but POISON was in it. */
+bool arena_close(struct arena *arena);
 
 /* Lays out the buffers of descriptor.call: direct or staged, in place or apart. */
 void buffers_place(struct buffers *buffers, uint64_t *random);

@@ -1,8 +1,6 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* Runs each seed in a process of its own, so that a crash or an endless loop names its seed too. */
-#include "sim.h"
-
-#include "reduce/reduce.h"
+#include "seed.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -63,8 +61,9 @@ passes(const struct options *options, uint64_t seed, struct totals *totals)
 	fflush(stdout);
 	child = fork();
 	if (child == 0) {
+		setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
 		setrlimit(RLIMIT_CPU, &(struct rlimit){CPU_SECONDS, CPU_SECONDS + 1});
-		sim_run(seed, (uint32_t)options->max_hosts, options->verbose, totals);
+		seed_run(seed, (uint32_t)options->max_hosts, options->verbose, totals);
 		exit(EXIT_SUCCESS);
 	}
 	if (child < 0 || waitpid(child, &status, 0) < 0) {
@@ -88,7 +87,6 @@ main(int argc, char **argv)
 		return 2;
 	}
 	setvbuf(stdout, NULL, _IOLBF, 0);
-	reduce_init();
 	for (; run < options.seeds && (failed == 0 || !options.stop_early); run++) {
 		uint64_t seed = options.first_seed + run;
 
@@ -104,8 +102,8 @@ main(int argc, char **argv)
 		       totals->runs[trouble]);
 	}
 	printf("\nup to %" PRIu64 " hosts, %" PRIu64 " results checked, %" PRIu64
-	       " packets, %" PRIu64 " resent\n",
-	       totals->most_hosts, totals->operations, totals->packets, totals->retransmits);
+	       " packets, %" PRIu64 " errors judged\n",
+	       totals->most_hosts, totals->results, totals->packets, totals->errors);
 	printf("%" PRIu64 " passed, %" PRIu64 " failed\n", run - failed, failed);
 	return failed > 0;
 }

@@ -1,88 +1,92 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* A client that knows only ipc/rings.h: it posts its share of the workload and checks each result.
  */
-#include "sim.h"
+#include "job.h"
 
-#include "core/util.h"
 #include "tests/unit/random.h"
+#include "util/util.h"
 
 #include <stdlib.h>
-#include <sys/mman.h>
 
 #define MAX_UNFINISHED IPC_RING_OPS
 
 /* A rank's part in an op. */
-struct job {
+struct task {
 	struct buffers buffers;
 	uint32_t op;
 	uint32_t sequence; /* of a collective */
 	uint32_t slot;	   /* of a send or receive */
-	bool waits;	   /* for every earlier job, before it is posted */
+	bool waits;	   /* for every earlier task, before it is posted */
 	bool all_ready;	   /* so IPC_ALL_MARKS stands for the last mark */
 	bool done;
 };
 
 static bool
-is_transfer(const struct job *job)
+is_transfer(const struct task *task)
 {
-	return call_is_transfer(&job->buffers.descriptor.call);
+	return call_is_transfer(&task->buffers.descriptor.call);
 }
 
 static struct ipc_descriptor *
-add_job(struct rank *rank, uint32_t index, const struct op *op)
+add_task(struct rank *rank, uint32_t index, const struct op *op)
 {
-	struct job *job = &rank->jobs[rank->job_count++];
+	struct task *task = &rank->tasks[rank->task_count++];
 
-	job->op = index;
-	job->buffers = (struct buffers){&rank->sim->workload, op, &rank->heap, rank->number,
-					.descriptor = {.call = op->call, .tag = op->tag}};
-	return &job->buffers.descriptor;
+	task->op = index;
+	task->buffers = (struct buffers){&rank->job->workload, op, &rank->arena, rank->number,
+					 .descriptor = {.call = op->call, .tag = op->tag}};
+	return &task->buffers.descriptor;
 }
 
 static void
-add_jobs(struct rank *rank, uint32_t index)
+add_tasks(struct rank *rank, uint32_t index)
 {
-	const struct sim *sim = rank->sim;
-	const struct op *op = &sim->workload.ops[index];
-	const uint16_t *host_of_rank = sim->scenario.host_of_rank;
-	bool differs = sim->workload.whole_host
-			       ? host_of_rank[rank->number] == host_of_rank[sim->scenario.rank]
-			       : rank->number == sim->scenario.rank;
+	const struct workload *workload = &rank->job->workload;
+	const struct op *op = &workload->ops[index];
+	const uint16_t *host_of_rank = workload->layout->host_of_rank;
+	bool differs = workload->whole_host
+			       ? host_of_rank[rank->number] == host_of_rank[workload->culprit]
+			       : rank->number == workload->culprit;
 	struct ipc_descriptor *receive;
 
 	if (op->call.collective != COLLECTIVE_SEND) {
-		add_job(rank, index, differs && op->variant != NULL ? op->variant : op);
+		add_task(rank, index, differs && op->variant != NULL ? op->variant : op);
 		return;
 	}
 	if (op->sender == rank->number) {
-		add_job(rank, index, op);
+		add_task(rank, index, op);
 	}
 	if (op->call.root == (int32_t)rank->number) {
-		receive = add_job(rank, index, op);
+		receive = add_task(rank, index, op);
 		receive->call = (struct call){op->capacity, (int32_t)op->sender, COLLECTIVE_RECV,
 					      .dtype = op->call.dtype};
 		receive->accepts_shorter = op->accepts_shorter;
+		if (op->any_source && workload->any_source &&
+		    rank->features & IPC_FEATURE_ANY_SOURCE) {
+			receive->call.root = CALL_ANY_SOURCE;
+		}
 	}
 }
 
 static bool
-may_swap(const struct job *a, const struct job *b)
+may_swap(const struct task *a, const struct task *b)
 {
 	const struct ipc_descriptor *one = &a->buffers.descriptor, *other = &b->buffers.descriptor;
 
 	if (!is_transfer(a) || !is_transfer(b)) {
 		return is_transfer(a) || is_transfer(b);
 	}
-	return one->call.collective != other->call.collective ||
-	       one->call.root != other->call.root || one->tag != other->tag;
+	return one->call.collective != other->call.collective || one->tag != other->tag ||
+	       a->buffers.op->sender != b->buffers.op->sender ||
+	       a->buffers.op->call.root != b->buffers.op->call.root;
 }
 
 static void
-shuffle(struct job *jobs, uint32_t count, uint64_t *random)
+shuffle(struct task *tasks, uint32_t count, uint64_t *random)
 {
 	for (uint32_t swaps = 0; count > 1 && swaps < 2 * count; swaps++) {
-		struct job *first = &jobs[random_below(random, count - 1)];
-		struct job kept = *first;
+		struct task *first = &tasks[random_below(random, count - 1)];
+		struct task kept = *first;
 
 		if (may_swap(first, first + 1)) {
 			first[0] = first[1];
@@ -92,167 +96,192 @@ shuffle(struct job *jobs, uint32_t count, uint64_t *random)
 }
 
 void
-rank_create(struct sim *sim, uint32_t number)
+rank_begin_work(struct rank *rank)
 {
-	struct rank *rank = &sim->ranks[number];
-	uint32_t wait_percent = RANDOM_PICK(&sim->random, 0, 50, 100);
+	const struct workload *workload = &rank->job->workload;
+	uint64_t *random = &rank->job->cluster->random;
+	uint32_t wait_percent = RANDOM_PICK(random, 0, 50, 100);
 	uint32_t batch = 0;
 
-	*rank = (struct rank){sim, &sim->nodes[sim->scenario.host_of_rank[number]],
-			      .number = number};
-	rank->rings = mmap(NULL, sizeof(*rank->rings), PROT_READ | PROT_WRITE,
-			   MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	rank->rings->ops_posted = sim->scenario.first_op;
-	for (uint32_t lane = 0; lane < sim->scenario.lanes; lane++) {
-		rank->rings->lanes[lane].position = ipc_position(sim->scenario.first_op, 0);
-	}
-	heap_create(&rank->heap);
-	rank->jobs = calloc(2 * (size_t)sim->workload.count, sizeof(*rank->jobs));
-	for (uint32_t op = 0; op < sim->workload.count; op++) {
-		add_jobs(rank, op);
-		if (sim->workload.ops[op].ends_batch && batch < rank->job_count) {
-			shuffle(&rank->jobs[batch], rank->job_count - batch, &sim->random);
-			rank->jobs[batch].waits = random_chance(&sim->random, wait_percent);
-			batch = rank->job_count;
+	rank->tasks = calloc(2 * (size_t)workload->count + 1, sizeof(*rank->tasks));
+	for (uint32_t op = 0; op < workload->count; op++) {
+		add_tasks(rank, op);
+		if (workload->ops[op].ends_batch && batch < rank->task_count) {
+			shuffle(&rank->tasks[batch], rank->task_count - batch, random);
+			rank->tasks[batch].waits =
+				workload->in_step || random_chance(random, wait_percent);
+			batch = rank->task_count;
 		}
 	}
+	rank_wake(rank);
 }
 
 void
-rank_destroy(struct rank *rank)
+rank_withdraw_memory(struct rank *rank)
 {
-	if (rank->gone) {
-		return;
-	}
-	rank->gone = true;
-	mprotect(rank->rings, sizeof(*rank->rings), PROT_NONE);
+	rank->rings = NULL;
 	for (uint32_t i = rank->oldest; i < rank->posted; i++) {
-		if (!rank->jobs[i].done) {
-			buffers_release(&rank->jobs[i].buffers);
+		if (!rank->tasks[i].done) {
+			buffers_release(&rank->tasks[i].buffers);
 		}
 	}
-	if (!heap_destroy(&rank->heap)) {
-		sim_broken(rank->sim, "rank %u's heap was written outside an operation's output",
-			   rank->number);
+	if (!arena_close(&rank->arena)) {
+		cluster_broken(rank->job->cluster,
+			       "rank %u's heap was written outside an operation's output",
+			       rank->number);
 	}
 }
 
 static void
 ring_doorbell(struct rank *rank)
 {
-	for (uint32_t lane = 0; lane < rank->sim->scenario.lanes; lane++) {
-		if (rank->rings->lanes[lane].asleep) {
-			worker_wake(&rank->node->workers[lane]);
+	struct daemon *daemon = rank->process->daemon;
+
+	for (uint32_t lane = 0; lane < rank->lanes; lane++) {
+		if (IPC_LANE(rank->rings, lane)->asleep) {
+			for (uint32_t core = 0; core < daemon->lcores.count; core++) {
+				worker_ring(&daemon->cores[core].worker);
+				core_wake(&daemon->cores[core]);
+			}
+			return;
 		}
 	}
 }
 
 static struct ipc_op *
-shared_op(const struct rank *rank, const struct job *job)
+shared_op(const struct rank *rank, const struct task *task)
 {
-	return is_transfer(job) ? &rank->rings->transfers[job->slot].op
-				: &rank->rings->ops[job->sequence % IPC_RING_OPS];
+	return is_transfer(task) ? &rank->rings->transfers[task->slot].op
+				 : &rank->rings->ops[task->sequence % IPC_RING_OPS];
 }
 
 static void
-fill(struct rank *rank, struct job *job, uint32_t end_mark)
+fill(struct rank *rank, struct task *task, uint32_t end_mark)
 {
-	struct buffers *buffers = &job->buffers;
+	struct buffers *buffers = &task->buffers;
 
 	buffers_fill(buffers, end_mark);
-	shared_op(rank, job)->ready = job->all_ready && buffers->filled == buffers->marks
-					      ? IPC_ALL_MARKS
-					      : buffers->filled;
+	shared_op(rank, task)->ready = task->all_ready && buffers->filled == buffers->marks
+					       ? IPC_ALL_MARKS
+					       : buffers->filled;
 	ring_doorbell(rank);
 }
 
 static void
-post(struct rank *rank, struct job *job)
+post(struct rank *rank, struct task *task)
 {
-	struct sim *sim = rank->sim;
-	struct ipc_descriptor *descriptor = &job->buffers.descriptor;
+	struct job *job = rank->job;
+	struct cluster *cluster = job->cluster;
+	struct ipc_descriptor *descriptor = &task->buffers.descriptor;
 	struct ipc_rings *rings = rank->rings;
 
-	buffers_place(&job->buffers, &sim->random);
-	descriptor->posted_ns = sim->last_work_ns = sim->events.now_ns;
-	if (is_transfer(job)) {
-		struct ipc_lane *lane = &rings->lanes[ipc_transfer_lane(
-			rank->number, (uint32_t)descriptor->call.root, sim->scenario.lanes)];
+	buffers_place(&task->buffers, &cluster->random);
+	rank->process->client.heap.limit = rank->arena.used;
+	descriptor->posted_ns = cluster->last_work_ns = cluster_now_ns(cluster);
+	if (is_transfer(task)) {
+		uint32_t index = ipc_transfer_lane(
+			task->buffers.op->sender, (uint32_t)task->buffers.op->call.root,
+			descriptor->tag, rank->lanes, rank->features, rank->first_lane);
+		struct ipc_lane *lane = IPC_LANE(rings, index);
 
-		while (rank->slot_used[job->slot]) {
-			job->slot++;
+		while (rank->slot_used[task->slot]) {
+			task->slot++;
 		}
-		rank->slot_used[job->slot] = true;
-		rings->transfers[job->slot].finished = 0;
+		rank->slot_used[task->slot] = true;
+		rings->transfers[task->slot].finished = 0;
 		lane->transfer_queue[lane->transfers_queued++ % IPC_TRANSFERS] =
-			(uint16_t)job->slot;
+			(uint16_t)task->slot;
 	} else {
-		job->sequence = rings->ops_posted++;
+		task->sequence = rings->ops_posted++;
 	}
-	shared_op(rank, job)->descriptor = *descriptor;
-	job->all_ready = random_chance(&sim->random, 50);
-	fill(rank, job, random_chance(&sim->random, 70) ? job->buffers.window : 0);
-	sim_trace(sim, "rank %u posts op %u", rank->number, job->op);
-	control_note_posted(sim, job->op);
+	shared_op(rank, task)->descriptor = *descriptor;
+	task->all_ready = random_chance(&cluster->random, 50) || task->buffers.marks == 0;
+	fill(rank, task,
+	     random_chance(&cluster->random, 70) || job->workload.plain ? task->buffers.window : 0);
+	cluster_trace(cluster, "rank %u posts op %u", rank->number, task->op);
+	job->newest_op = job->newest_op == NO_OP ? task->op : MAX(job->newest_op, task->op);
 }
 
 static uint32_t
-finished_marks(const struct rank *rank, const struct job *job)
+finished_marks(const struct rank *rank, const struct task *task)
 {
 	uint32_t marks = IPC_ALL_MARKS;
 
-	if (is_transfer(job)) {
-		return rank->rings->transfers[job->slot].finished;
+	if (is_transfer(task)) {
+		return rank->rings->transfers[task->slot].finished;
 	}
-	for (uint32_t lane = 0; lane < rank->sim->scenario.lanes; lane++) {
-		uint64_t position = rank->rings->lanes[lane].position;
+	for (uint32_t lane = 0; lane < rank->lanes; lane++) {
+		uint64_t position = IPC_LANE(rank->rings, lane)->position;
 
-		if (!ipc_position_reached(position, ipc_position(job->sequence + 1, 0))) {
+		if (!ipc_position_reached(position, ipc_position(task->sequence + 1, 0))) {
 			marks = MIN(marks,
-				    position >> 32 == job->sequence ? (uint32_t)position : 0);
+				    position >> 32 == task->sequence ? (uint32_t)position : 0);
 		}
 	}
 	return marks;
 }
 
-static void
-finish(struct rank *rank, struct job *job)
+/* Whether the reported source sent a message of the op's run that no other receive has had. */
+static bool
+claim_source(struct workload *workload, uint32_t index, uint32_t source)
 {
-	struct sim *sim = rank->sim;
-	struct buffers *buffers = &job->buffers;
+	struct op *op = &workload->ops[index - workload->ops[index].place];
+
+	do {
+		if (!op->claimed && op->sender == source) {
+			op->claimed = true;
+			return true;
+		}
+	} while (++op < workload->ops + workload->count && op->place > 0);
+	return false;
+}
+
+static void
+finish(struct rank *rank, struct task *task)
+{
+	const struct workload *workload = &rank->job->workload;
+	const struct cluster *cluster = rank->job->cluster;
+	struct buffers *buffers = &task->buffers;
 
 	buffers_fill(buffers, buffers->marks); /* any that are left must be empty */
 	buffers_drain(buffers, buffers->marks);
-	if (job->op == sim->workload.troubled && sim->scenario.trouble != TROUBLE_LATE_RANK) {
-		sim_broken(sim, "rank %u succeeded in op %u, which had to fail", rank->number,
-			   job->op);
+	if (task->op == workload->troubled && workload->misconduct != MISCONDUCT_LATE) {
+		cluster_broken(cluster, "rank %u succeeded in op %u, which had to fail",
+			       rank->number, task->op);
 	}
 	if (buffers->wrong[0] != '\0') {
-		sim_broken(sim, "rank %u, op %u: %s", rank->number, job->op, buffers->wrong);
+		cluster_broken(cluster, "rank %u, op %u: %s", rank->number, task->op,
+			       buffers->wrong);
 	}
 	if (buffers->descriptor.call.collective == COLLECTIVE_RECV &&
-	    rank->rings->transfers[job->slot].message_bytes != buffers->op->row_bytes) {
-		sim_broken(sim, "rank %u, op %u: wrong length of message", rank->number, job->op);
+	    rank->rings->transfers[task->slot].message_bytes != buffers->op->row_bytes) {
+		cluster_broken(cluster, "rank %u, op %u: wrong length of message", rank->number,
+			       task->op);
 	}
-	if (is_transfer(job)) {
-		rank->slot_used[job->slot] = false;
+	if (call_has_any_source(&buffers->descriptor.call) &&
+	    !claim_source(&rank->job->workload, task->op,
+			  rank->rings->transfers[task->slot].source)) {
+		cluster_broken(cluster, "rank %u, op %u: wrong source", rank->number, task->op);
+	}
+	if (is_transfer(task)) {
+		rank->slot_used[task->slot] = false;
 	}
 	buffers_release(buffers);
-	job->done = true;
-	sim->totals->operations++;
-	sim_trace(sim, "rank %u finishes op %u", rank->number, job->op);
+	task->done = true;
+	rank->job->results++;
+	cluster_trace(cluster, "rank %u finishes op %u", rank->number, task->op);
 }
 
-/* Returns whether the job can do more without the lanes' help. */
+/* Returns whether the task can do more without the lanes' help. */
 static bool
-advance(struct rank *rank, struct job *job)
+advance(struct rank *rank, struct task *task)
 {
-	struct buffers *buffers = &job->buffers;
-	uint32_t finished = finished_marks(rank, job);
+	struct buffers *buffers = &task->buffers;
+	uint32_t finished = finished_marks(rank, task);
 	uint32_t fillable;
 
 	if (finished == IPC_ALL_MARKS) {
-		finish(rank, job);
+		finish(rank, task);
 		return false;
 	}
 	buffers_drain(buffers, MIN(finished, buffers->filled));
@@ -260,7 +289,8 @@ advance(struct rank *rank, struct job *job)
 	if (buffers->filled == fillable) {
 		return false;
 	}
-	fill(rank, job, random_between(&rank->sim->random, buffers->filled + 1, fillable));
+	fill(rank, task,
+	     random_between(&rank->job->cluster->random, buffers->filled + 1, fillable));
 	return true;
 }
 
@@ -271,16 +301,16 @@ set_wake_conditions(struct rank *rank)
 
 	rank->rings->wake_on_transfer = 0;
 	for (uint32_t i = rank->oldest; i < rank->posted; i++) {
-		const struct job *job = &rank->jobs[i];
+		const struct task *task = &rank->tasks[i];
 
-		if (!job->done && is_transfer(job)) {
+		if (!task->done && is_transfer(task)) {
 			rank->rings->wake_on_transfer = 1;
-		} else if (!job->done && !collective_seen) {
+		} else if (!task->done && !collective_seen) {
 			collective_seen = true;
 			rank->rings->wake_position =
-				job->buffers.filled < job->buffers.marks
-					? ipc_position(job->sequence, job->buffers.drained + 1)
-					: ipc_position(job->sequence + 1, 0);
+				task->buffers.filled < task->buffers.marks
+					? ipc_position(task->sequence, task->buffers.drained + 1)
+					: ipc_position(task->sequence + 1, 0);
 		}
 	}
 }
@@ -291,40 +321,56 @@ on_alarm(void *subject, uint64_t unused)
 	rank_wake(subject);
 }
 
-/* Whether the culprit stops short of this job, for a while or for good. */
-static bool
-misbehaves(struct rank *rank, const struct job *job)
+static void
+leave(struct rank *rank, enum phase phase)
 {
-	struct sim *sim = rank->sim;
+	cluster_trace(rank->job->cluster, "rank %u leaves", rank->number);
+	rank_set_phase(rank, phase);
+	if (rank->job->workload.lingers) {
+		return;
+	}
+	if (rank->member == 0 && random_chance(&rank->job->cluster->random, 50)) {
+		rank_exit(rank);
+	} else {
+		rank_ask(rank, (struct ipc_request){.type = IPC_LEAVE});
+	}
+}
 
-	if (rank->number != sim->scenario.rank || job->op != sim->workload.troubled) {
+/* Whether the culprit stops short of this task, for a while or for good. */
+static bool
+misbehaves(struct rank *rank, const struct task *task)
+{
+	const struct workload *workload = &rank->job->workload;
+	struct cluster *cluster = rank->job->cluster;
+
+	if (rank->number != workload->culprit || task->op != workload->troubled) {
 		return false;
 	}
-	if (sim->scenario.trouble == TROUBLE_EARLY_LEAVE && rank->oldest == rank->posted) {
-		control_leave(rank);
+	if (workload->misconduct == MISCONDUCT_LEAVES && rank->oldest == rank->posted) {
+		leave(rank, PHASE_GONE);
 	}
-	if (sim->scenario.trouble == TROUBLE_LATE_RANK && rank->resume_ns == 0) {
-		uint64_t delay_ns = random_between(&sim->random, 1, 20000) * NS_PER_MS;
-
-		rank->resume_ns = sim->events.now_ns + delay_ns;
-		events_add(&sim->events, delay_ns, on_alarm, rank, 0);
+	if (workload->misconduct == MISCONDUCT_LATE && rank->resume_ns == 0) {
+		rank->resume_ns = cluster_now_ns(cluster) + workload->lateness_ns;
+		events_add(&cluster->events, workload->lateness_ns, on_alarm, rank, 0);
 	}
-	return sim->scenario.trouble == TROUBLE_EARLY_LEAVE ||
-	       sim->scenario.trouble == TROUBLE_STUCK_RANK || sim->events.now_ns < rank->resume_ns;
+	return workload->misconduct == MISCONDUCT_LEAVES ||
+	       workload->misconduct == MISCONDUCT_STUCK ||
+	       cluster_now_ns(cluster) < rank->resume_ns;
 }
 
 static void
 post_some(struct rank *rank)
 {
-	for (uint32_t left = RANDOM_PICK(&rank->sim->random, 1, 1, 4, 300); left > 0; left--) {
-		struct job *job = &rank->jobs[rank->posted];
+	for (uint32_t left = RANDOM_PICK(&rank->job->cluster->random, 1, 1, 4, 300); left > 0;
+	     left--) {
+		struct task *task = &rank->tasks[rank->posted];
 
-		if (rank->posted == rank->job_count || misbehaves(rank, job) ||
-		    rank->posted - rank->oldest >= (job->waits ? 1 : MAX_UNFINISHED)) {
+		if (rank->posted == rank->task_count || misbehaves(rank, task) ||
+		    rank->posted - rank->oldest >= (task->waits ? 1 : MAX_UNFINISHED)) {
 			return;
 		}
 		rank->posted++;
-		post(rank, job);
+		post(rank, task);
 		rank_wake(rank);
 	}
 }
@@ -335,20 +381,20 @@ run(void *subject, uint64_t unused)
 	struct rank *rank = subject;
 
 	rank->scheduled = false;
-	if (rank->gone) {
+	if (rank->phase != PHASE_WORKING) {
 		return;
 	}
 	for (uint32_t i = rank->oldest; i < rank->posted; i++) {
-		if (!rank->jobs[i].done && advance(rank, &rank->jobs[i])) {
+		if (!rank->tasks[i].done && advance(rank, &rank->tasks[i])) {
 			rank_wake(rank);
 		}
 	}
-	while (rank->oldest < rank->posted && rank->jobs[rank->oldest].done) {
+	while (rank->oldest < rank->posted && rank->tasks[rank->oldest].done) {
 		rank->oldest++;
 	}
 	set_wake_conditions(rank);
-	if (rank->oldest == rank->job_count) {
-		control_leave(rank);
+	if (rank->oldest == rank->task_count) {
+		leave(rank, PHASE_FINISHED);
 	} else {
 		post_some(rank);
 	}
@@ -357,24 +403,26 @@ run(void *subject, uint64_t unused)
 void
 rank_wake(struct rank *rank)
 {
+	struct cluster *cluster = rank->job->cluster;
+
 	if (!rank->scheduled) {
 		rank->scheduled = true;
-		events_add(&rank->sim->events, sim_pause_ns(rank->sim), run, rank, 0);
+		events_add(&cluster->events, cluster_pause_ns(cluster), run, rank, 0);
 	}
 }
 
 void
-rank_print(const struct rank *rank, FILE *out)
+rank_print(const struct rank *rank)
 {
-	const struct job *job = &rank->jobs[rank->oldest];
 	char text[CALL_TEXT_BYTES];
 
-	if (!rank->gone && rank->oldest < rank->posted) {
-		fprintf(out,
-			"  rank %u on host %u is in op %u, %s: of %u marks %u are ready, %u "
-			"finished\n",
-			rank->number, rank->node->layout->self, job->op,
-			call_describe(&job->buffers.descriptor.call, text), job->buffers.marks,
-			job->buffers.filled, MIN(finished_marks(rank, job), job->buffers.marks));
+	printf("  rank %u on %s is in phase %d", rank->number, rank->node->name, rank->phase);
+	if (rank->phase == PHASE_WORKING && rank->oldest < rank->posted) {
+		const struct task *task = &rank->tasks[rank->oldest];
+
+		printf(", op %u, %s: of %u marks %u are ready, %u finished", task->op,
+		       call_describe(&task->buffers.descriptor.call, text), task->buffers.marks,
+		       task->buffers.filled, MIN(finished_marks(rank, task), task->buffers.marks));
 	}
+	printf(". %s\n", rank->error.text);
 }

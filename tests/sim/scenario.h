@@ -3,19 +3,19 @@
  */
 #pragma once
 
-#include "core/group.h"
-
-#include <stdio.h>
+#include "cluster.h"
 
 enum trouble {
 	/* The job must succeed. */
 	TROUBLE_NONE,
 	TROUBLE_LATE_RANK,
-	TROUBLE_OUTAGE, /* shorter than the path timeout */
+	TROUBLE_LOST_AGGREGATOR, /* or several; they may come back */
+	TROUBLE_OUTAGE,
 	/* The job may finish first; otherwise it must fail. */
-	TROUBLE_CRASH,
+	TROUBLE_DEAD_DAEMON,
 	TROUBLE_PARTITION, /* one way */
 	TROUBLE_KILLED_RANK,
+	TROUBLE_ABORT,
 	/* The job must fail. */
 	TROUBLE_STUCK_RANK,
 	TROUBLE_EARLY_LEAVE,
@@ -27,33 +27,24 @@ enum trouble {
 extern const char *const trouble_names[TROUBLE_COUNT];
 
 struct scenario {
-	uint64_t group_id;
+	struct cluster *cluster; /* hosts first, then aggregators; no daemon runs yet */
 	uint32_t hosts;
-	uint32_t nodes;
 	uint32_t size;
-	uint32_t lanes;
-	uint32_t mtu;
-	uint32_t first_op;
-	uint16_t host_of_rank[2048];
-	uint32_t speed_mbps[GROUP_MAX_NODES];
-	uint32_t window[GROUP_MAX_NODES];
+	uint16_t placement[2048];
 
-	uint32_t latency_ns;
-	uint32_t jitter_ns;    /* for each packet */
-	uint32_t flow_skew_ns; /* for each source port */
-	uint32_t queue_packets;
-	uint32_t loss_percent;
-	uint32_t duplicate_percent;
-	uint32_t empty_pool_percent; /* of an lcore's turns */
-	uint32_t pause_ns; /* the longest that an lcore or a rank usually takes to react */
+	uint32_t idle_groups; /* that have worked once, and stay, so that lanes are parked */
 
 	enum trouble trouble;
+	bool strikes_join;   /* otherwise it waits for an operation */
 	uint32_t rank;	     /* the culprit */
 	uint32_t node;	     /* or this one */
 	uint32_t other_node; /* which does not hear it */
+	enum death death;
+	enum traffic traffic; /* that a partition cuts */
 	uint32_t narrow_bytes;
+
+	struct nic *failing; /* one of several on every node, which dies besides; or NULL */
 };
 
-void scenario_choose(struct scenario *scenario, uint64_t *random, uint32_t max_hosts);
-void scenario_print(const struct scenario *scenario, FILE *out);
-struct group_layout *scenario_layout(const struct scenario *scenario, uint32_t self);
+void scenario_choose(struct scenario *scenario, uint64_t seed, uint32_t max_hosts);
+void scenario_print(const struct scenario *scenario);

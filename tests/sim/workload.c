@@ -1,9 +1,13 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "workload.h"
 
-#include "core/util.h"
+#include "ipc/messages.h"
+#include "ipc/units.h"
+#include "proto/link/wire.h"
 #include "tests/unit/random.h"
 #include "tests/unit/reference.h"
+#include "util/alloc.h"
+#include "util/util.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -12,6 +16,9 @@
 #define LONG_JOB_OPS (IPC_RING_OPS + 300)
 /* Enough to bypass the cache, and for thousands of packets to overtake a stray one. */
 #define HUGE_BUFFER_BYTES (16 * MIB)
+#define STRIPED_BYTES (256 * KIB) /* from here on, every lane moves a share of a message */
+#define OWN_TAGS 10000 /* a sender's own tags start here, and the tags of runs at twice this */
+#define MAX_LATENESS_MS 12000
 
 struct author {
 	struct workload *workload;
@@ -19,7 +26,19 @@ struct author {
 	uint32_t size;
 	bool huge;
 	uint64_t op_bytes; /* what one operation may move, over all ranks */
+	uint32_t allreduce_percent;
 };
+
+/* Zeroed. Operations and jobs share their data, so it stays until the process ends. */
+static void *
+lasting(size_t count, size_t bytes)
+{
+	static void **all;
+	static size_t used;
+
+	all = must_have(reallocarray(all, used + 1, sizeof(*all)));
+	return all[used++] = calloc(count, bytes);
+}
 
 static bool
 is_message(const struct op *op)
@@ -53,7 +72,7 @@ random_data(const struct author *author, enum dtype dtype, uint64_t bytes, uint3
 	    uint64_t shared)
 {
 	uint64_t run_bytes = 3 * (uint64_t)author->workload->layout->block_bytes;
-	uint8_t *data = calloc(1, bytes + sizeof(uint64_t));
+	uint8_t *data = lasting(1, bytes + sizeof(uint64_t));
 
 	for (uint64_t run = 0; run < bytes; run += run_bytes) {
 		if (random_chance(&shared, zero_percent) ||
@@ -70,34 +89,69 @@ random_data(const struct author *author, enum dtype dtype, uint64_t bytes, uint3
 	return data;
 }
 
+/* The hosts in the order of the sum. */
+struct summands {
+	uint32_t hosts;
+	uint32_t ranks;
+	uint16_t ranks_of_host[GROUP_MAX_HOSTS];
+	bool ends_rack[GROUP_MAX_HOSTS];
+	const void *inputs[IPC_MAX_RANKS];
+};
+
+static void
+order_summands(const struct group_layout *layout, const struct op *op, struct summands *summands)
+{
+	bool placed[GROUP_MAX_HOSTS] = {0};
+
+	for (uint32_t first = 0; first < layout->hosts; first++) {
+		for (uint32_t host = first; host < layout->hosts; host++) {
+			if (placed[host] ||
+			    (layout->sums_in_racks &&
+			     strcmp(layout->node[host].rack, layout->node[first].rack) != 0)) {
+				continue;
+			}
+			placed[host] = true;
+			summands->ranks_of_host[summands->hosts++] = layout->ranks_of_host[host];
+			for (uint32_t i = 0; i < layout->ranks_of_host[host]; i++) {
+				summands->inputs[summands->ranks++] =
+					op->inputs[group_rank_at(layout, host, i)];
+			}
+		}
+		summands->ends_rack[summands->hosts - 1] = true;
+	}
+}
+
 static void
 reduce_inputs(const struct author *author, struct op *op)
 {
 	const struct group_layout *layout = author->workload->layout;
-	struct reduce_format format = {op->call.dtype, op->call.reduction, op->call.bf16_wire};
+	struct reduce_format format = {op->call.dtype, op->call.reduction, op->call.wire};
 	uint64_t count = op->call.count * call_in_rows(&op->call, 0, author->size);
-	const void **inputs = calloc(author->size, sizeof(*inputs));
-	uint32_t placed = 0;
+	struct summands *summands = must_alloc(1, sizeof(*summands));
 
-	for (uint32_t host = 0; host < layout->hosts; host++) {
+	order_summands(layout, op, summands);
+	op->reduced = lasting(1, count * dtype_bytes(op->call.dtype) + 1);
+	/* Row by row, since the int8 wire's runs start afresh in each. */
+	for (uint64_t at = 0; at < count * dtype_bytes(op->call.dtype); at += op->row_bytes) {
+		reference_reduce_racks(&format, summands->inputs, summands->ranks_of_host,
+				       layout->sums_in_racks ? summands->ends_rack : NULL,
+				       layout->hosts, op->reduced + at, op->call.count);
 		for (uint32_t rank = 0; rank < author->size; rank++) {
-			if (layout->host_of_rank[rank] == host) {
-				inputs[placed++] = op->inputs[rank];
-			}
+			summands->inputs[rank] =
+				(const uint8_t *)summands->inputs[rank] + op->row_bytes;
 		}
 	}
-	op->reduced = malloc(count * dtype_bytes(op->call.dtype) + 1);
-	reference_reduce(&format, inputs, layout->ranks_of_host, layout->hosts, op->reduced, count);
-	free(inputs);
+	free(summands);
 }
 
 static void
 make_data(const struct author *author, struct op *op)
 {
-	uint32_t zero_percent = RANDOM_PICK(author->random, 0, 0, 0, 30, 60, 100);
+	uint32_t zero_percent =
+		author->workload->in_step ? 0 : RANDOM_PICK(author->random, 0, 0, 0, 30, 60, 100);
 	uint64_t shared = random_next(author->random);
 
-	op->inputs = calloc(author->size, sizeof(*op->inputs));
+	op->inputs = lasting(author->size, sizeof(*op->inputs));
 	for (uint32_t rank = 0; rank < author->size; rank++) {
 		uint32_t rows = is_message(op) ? rank == op->sender
 					       : call_in_rows(&op->call, rank, author->size);
@@ -147,7 +201,7 @@ choose_pairs(const struct author *author, struct op *op)
 	uint32_t empty_percent = RANDOM_PICK(author->random, 0, 30, 90);
 	size_t pairs = (size_t)author->size * author->size;
 
-	op->pair_bytes = calloc(pairs, sizeof(*op->pair_bytes));
+	op->pair_bytes = lasting(MAX(pairs, 1), sizeof(*op->pair_bytes));
 	for (size_t pair = 0; pair < pairs; pair++) {
 		if (!random_chance(author->random, empty_percent)) {
 			op->pair_bytes[pair] = random_between(author->random, 0, op->call.count) *
@@ -155,6 +209,16 @@ choose_pairs(const struct author *author, struct op *op)
 		}
 	}
 	op->call.count = 0;
+}
+
+static uint8_t
+choose_wire(const struct author *author, const struct call *call)
+{
+	enum wire last =
+		author->workload->layout->features & FEATURE_PACKING ? WIRE_INT8 : WIRE_BF16;
+	enum wire wire = random_between(author->random, WIRE_NATIVE, last);
+
+	return call_fits_wire(call, wire) ? wire : WIRE_NATIVE;
 }
 
 static void
@@ -175,8 +239,7 @@ choose_call(const struct author *author, struct op *op, enum collective collecti
 					  : random_below(random, dtype_is_float(call->dtype)
 									 ? REDUCTION_AND
 									 : REDUCTION_COUNT);
-		call->bf16_wire = call->dtype == DTYPE_F32 && call->reduction <= REDUCTION_AVG &&
-				  random_chance(random, 50);
+		call->wire = choose_wire(author, call);
 	}
 	if (call_has_root(call) || is_message(op)) {
 		call->root = (int32_t)random_below(random, author->size);
@@ -193,6 +256,13 @@ choose_message(const struct author *author, struct op *op, const struct op *prev
 	uint64_t *random = author->random;
 
 	choose_call(author, op, COLLECTIVE_SEND);
+	if (author->workload->count < LONG_JOB_OPS && random_chance(random, 15)) {
+		op->call.count = (STRIPED_BYTES + RANDOM_PICK(random, 0, 0, 1, 3) *
+							  random_below(random, STRIPED_BYTES)) /
+					 dtype_bytes(op->call.dtype) -
+				 random_below(random, 2);
+		op->row_bytes = call_row_bytes(&op->call);
+	}
 	op->sender = random_below(random, author->size);
 	if (previous != NULL && is_message(previous) && random_chance(random, 60)) {
 		op->sender = previous->sender;
@@ -203,11 +273,38 @@ choose_message(const struct author *author, struct op *op, const struct op *prev
 	op->capacity = op->call.count + (op->accepts_shorter ? choose_count(author, &op->call) : 0);
 }
 
-static enum collective
-choose_collective(uint64_t *random)
+/*
+ * Lets a message's receive leave out its source. Its outcome must still be known, so either the tag
+ * is the sender's alone, or the message joins a run in which several ranks send the same.
+ */
+static void
+choose_any_source(const struct author *author, struct op *op, uint32_t index)
 {
-	return random_chance(random, 30) ? COLLECTIVE_ALLREDUCE
-					 : random_below(random, COLLECTIVE_SEND);
+	const struct op *previous = op - 1;
+	uint32_t sender = random_below(author->random, author->size);
+
+	if (index > 0 && previous->tag >= 2 * OWN_TAGS && previous->any_source &&
+	    !previous->ends_batch) {
+		*op = *previous;
+		op->place++;
+		op->sender = sender;
+		op->inputs = lasting(author->size, sizeof(*op->inputs));
+		op->inputs[sender] = previous->inputs[previous->sender];
+	} else if (random_chance(author->random, 50)) {
+		op->tag = (int32_t)(2 * OWN_TAGS + index);
+		op->any_source = true;
+	} else {
+		op->tag = (int32_t)(OWN_TAGS + op->sender);
+		op->any_source = random_chance(author->random, 60);
+	}
+}
+
+static enum collective
+choose_collective(const struct author *author)
+{
+	return random_chance(author->random, author->allreduce_percent)
+		       ? COLLECTIVE_ALLREDUCE
+		       : random_below(author->random, COLLECTIVE_SEND);
 }
 
 /* Changes one thing about the call, or returns false. */
@@ -221,7 +318,7 @@ vary_call(const struct author *author, struct op *variant)
 
 	switch (random_below(random, 7)) {
 	case 0:
-		choose_call(author, variant, choose_collective(random));
+		choose_call(author, variant, choose_collective(author));
 		return memcmp(call, &original, sizeof(original)) != 0;
 	case 1:
 		call->count =
@@ -242,7 +339,7 @@ vary_call(const struct author *author, struct op *variant)
 		call->root = call_has_root(call) ? (int32_t)random_below(random, author->size) : 0;
 		break;
 	default:
-		call->bf16_wire ^= 1;
+		call->wire = choose_wire(author, call);
 	}
 	variant->row_bytes = call_row_bytes(call);
 	return call_check(call, author->size) == NULL &&
@@ -257,7 +354,7 @@ vary_pair(const struct author *author, struct op *variant, uint32_t culprit)
 	uint32_t peer =
 		(culprit + random_between(author->random, 1, author->size - 1)) % author->size;
 
-	variant->pair_bytes = memcpy(malloc(bytes), variant->pair_bytes, bytes);
+	variant->pair_bytes = memcpy(lasting(1, bytes), variant->pair_bytes, bytes);
 	variant->pair_bytes[peer * author->size + culprit] += dtype_bytes(variant->call.dtype);
 	variant->row_bytes += dtype_bytes(variant->call.dtype);
 }
@@ -272,7 +369,7 @@ choose_mismatch(const struct author *author, struct op *op, uint32_t culprit)
 		op->capacity = op->accepts_shorter ? op->call.count - 1 : op->call.count + 1;
 		return;
 	}
-	op->variant = malloc(sizeof(*op));
+	op->variant = lasting(1, sizeof(*op));
 	*op->variant = *op;
 	if (op->pair_bytes != NULL && random_chance(author->random, 70)) {
 		vary_pair(author, op->variant, culprit);
@@ -287,28 +384,33 @@ choose_mismatch(const struct author *author, struct op *op, uint32_t culprit)
 }
 
 void
-workload_choose(struct workload *workload, const struct scenario *scenario,
-		const struct group_layout *layout, uint64_t *random)
+workload_choose(struct workload *workload, const struct group_layout *layout,
+		enum misconduct misconduct, uint32_t culprit, uint32_t allreduce_percent,
+		uint64_t *random)
 {
-	struct author author = {workload, random, scenario->size, false, 0};
+	struct author author = {workload, random, layout->size,
+				.allreduce_percent = allreduce_percent};
 	uint32_t message_percent = RANDOM_PICK(random, 0, 0, 20, 20, 90);
 	uint32_t batch_end_percent = RANDOM_PICK(random, 0, 30, 100);
 	uint32_t blocks = RANDOM_PICK(random, 20, 100, 400, 1500);
 
 	*workload = (struct workload){
-		layout, .count = random_between(random, 1, scenario->hosts > 20 ? 4 : 16),
-		.troubled = NO_OP};
-	if (scenario->size <= 6 && random_chance(random, 3)) {
+		layout, misconduct, culprit,
+		.count = random_between(random, 1, layout->hosts > 20 ? 4 : 16), .troubled = NO_OP};
+	if (layout->size <= 6 && random_chance(random, 3)) {
 		workload->count = LONG_JOB_OPS;
 		batch_end_percent = MAX(batch_end_percent, 1);
 	}
-	author.op_bytes = (uint64_t)MAX(4 * blocks / workload->count, 3 * scenario->size) *
-			  layout->block_bytes;
+	if (layout->size <= 3 && workload->count <= 2 && random_chance(random, 10)) {
+		author.huge = true;
+	}
+	author.op_bytes =
+		(uint64_t)MAX(4 * blocks / workload->count, 3 * layout->size) * layout->block_bytes;
 	author.op_bytes = MIN(author.op_bytes, 8 * MIB / workload->count);
-	workload->ops = calloc(workload->count, sizeof(*workload->ops));
-	if (scenario->trouble == TROUBLE_LATE_RANK || scenario->trouble == TROUBLE_STUCK_RANK ||
-	    scenario->trouble == TROUBLE_EARLY_LEAVE || scenario->trouble == TROUBLE_MISMATCH) {
+	workload->ops = lasting(workload->count, sizeof(*workload->ops));
+	if (misconduct != MISCONDUCT_NONE) {
 		workload->troubled = random_below(random, workload->count);
+		workload->lateness_ns = random_between(random, 1, MAX_LATENESS_MS) * NS_PER_MS;
 	}
 	for (uint32_t i = 0; i < workload->count; i++) {
 		struct op *op = &workload->ops[i];
@@ -317,24 +419,45 @@ workload_choose(struct workload *workload, const struct scenario *scenario,
 		if (random_chance(random, troubled ? 15 : message_percent)) {
 			choose_message(&author, op, i > 0 ? op - 1 : NULL);
 		} else {
-			choose_call(&author, op, choose_collective(random));
+			choose_call(&author, op, choose_collective(&author));
 		}
 		if (troubled && is_message(op)) {
 			bool sends = random_chance(random, 50);
-			uint32_t peer =
-				(scenario->rank + random_between(random, 1, scenario->size - 1)) %
-				scenario->size;
+			uint32_t peer = (culprit + random_between(random, 1, layout->size - 1)) %
+					layout->size;
 
-			op->sender = sends ? scenario->rank : peer;
-			op->call.root = (int32_t)(sends ? peer : scenario->rank);
+			op->sender = sends ? culprit : peer;
+			op->call.root = (int32_t)(sends ? peer : culprit);
 		}
 		make_data(&author, op);
-		if (troubled && scenario->trouble == TROUBLE_MISMATCH) {
-			choose_mismatch(&author, op, scenario->rank);
+		if (!troubled && is_message(op) && random_chance(random, 50)) {
+			choose_any_source(&author, op, i);
+		}
+		if (troubled && misconduct == MISCONDUCT_DIFFERS) {
+			choose_mismatch(&author, op, culprit);
 		}
 		op->ends_batch = random_chance(random, batch_end_percent) || troubled ||
 				 i + 1 == workload->troubled || i + 1 == workload->count ||
 				 i % 200 == 199;
+	}
+}
+
+void
+workload_repeat(struct workload *workload, const struct group_layout *layout, struct call call,
+		uint32_t sender, uint32_t count, uint64_t *random)
+{
+	struct author author = {workload, random, .size = layout->size};
+	struct op op = {call, call_row_bytes(&call), .sender = sender, .capacity = call.count,
+			.ends_batch = true};
+
+	*workload = (struct workload){layout, .ops = lasting(count, sizeof(op)), .count = count,
+				      .troubled = NO_OP, .in_step = true};
+	if (call.collective == COLLECTIVE_ALLTOALLV) {
+		choose_pairs(&author, &op);
+	}
+	make_data(&author, &op);
+	for (uint32_t i = 0; i < count; i++) {
+		workload->ops[i] = op;
 	}
 }
 
@@ -347,8 +470,8 @@ workload_print(const struct workload *workload, FILE *out)
 
 		fprintf(out, "  op %u: %s", i, call_describe(&op->call, text));
 		if (is_message(op)) {
-			fprintf(out, " from rank %u, tag %d, into %lu", op->sender, op->tag,
-				(unsigned long)op->capacity);
+			fprintf(out, " from rank %u, tag %d, into %lu%s", op->sender, op->tag,
+				(unsigned long)op->capacity, op->any_source ? " from any" : "");
 		}
 		if (op->variant != NULL) {
 			fprintf(out, " against %s", call_describe(&op->variant->call, text));

@@ -26,6 +26,7 @@ exit "$status"
 class Smlctl:
     def __init__(self, host):
         self.host = host
+        self.program = BUILD / "bin/smlctl"
         self.calls = []
         # From the beginning of a command line to what happens instead, the next time only.
         self.instead = {}
@@ -58,7 +59,7 @@ class Smlctl:
         """Gives the object that --json prints, else all the text."""
         kept = {key: value for key, value in os.environ.items() if key.endswith("SAN_OPTIONS")}
         self.process = subprocess.Popen(
-            [BUILD / "bin/smlctl", *arguments],
+            [self.program, *arguments],
             env={"SMLCTL_ROOT": str(self.host.root), **kept, **environment},
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

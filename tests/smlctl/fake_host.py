@@ -11,6 +11,7 @@ SOURCE = Path(__file__).resolve().parents[2]
 BUILD = SOURCE / os.environ.get("BUILD", "build")
 CONFIG = "/etc/sml/smld.conf"
 SPARE = "0000:81:00.0"
+ICE_PACKAGE = "/lib/firmware/intel/ice/ddp/ice.pkg"
 POOL = "hugepages/hugepages-2048kB"
 DEFAULT_PROPERTIES = {
     "LoadState": "loaded",
@@ -57,6 +58,7 @@ class FakeHost:
 
     def _furnish(self):
         self.write(CONFIG, (SOURCE / "conf/smld.conf").read_text())
+        self.write(ICE_PACKAGE, "")
         self.write("/proc/net/if_inet6", "")
         self.write("/proc/sys/kernel/hostname", "node1\n")
         self.write("/sys/devices/system/cpu/online", "0-15\n")
@@ -105,6 +107,11 @@ class FakeHost:
             self.write(f"/sys/class/net/{name}/{attribute}", value)
         if lower:
             self.link(f"/sys/class/net/{lower}/upper_{name}", f"/sys/class/net/{name}")
+
+    def add_synthetic_interface(self, name, lower, ip=None):
+        """As on Azure, where the address is on Hyper-V's interface and the card is beneath it."""
+        self.add_interface(name, lower=lower, ip=ip)
+        self.link(f"/sys/class/net/{name}/device/driver", "/sys/bus/vmbus/drivers/hv_netvsc")
 
     def add_route(self, destination, device, family=4, **fields):
         self.routes.append([family, {"dst": destination, "dev": device, **fields}])
@@ -159,6 +166,11 @@ class FakeHost:
     def remove_iommu(self):
         for pci in self.cards:
             self.path(f"/sys/bus/pci/devices/{pci}/iommu_group").unlink()
+
+    def reboot(self):
+        shutil.rmtree(self.path("/run"))
+        self.set_hugepages(1, 10)
+        self.bind(SPARE, "ice")
 
     def snapshot(self):
         """All that set-up may change and teardown must restore."""

@@ -9,6 +9,9 @@ STYLES = {
     "one line": "port={dscp=8,vlan=3};lcores:{spin_us=5}",
     "no final newline": 'log_level = "debug"; # why',
     "windows": "\ufeff# é\r\nport: {\r\n\tdscp = 8;\r\n};\r\n",
+    "lone CR": "# one\rport: { # two\r\tdscp = 8;\r};\r",
+    "no-break spaces": "\ufeff\ufeffport\xa0:\xa0{\xa0dscp\xa0=\xa08\xa0;\xa0};\n"
+    '# "\nhost_name = "a\xa0b";\xa0\n',
     "look-alikes": '/* port: { mtu = 1; */ host_name = "port: { \\" }#";\n'
     "control: { port = 7000; }; // port: {\nport: { # device = 1; }\n dscp = 8 /* } */ }\n",
     "unset values": 'port: { device = ""; address = ""; }; lcores: { cpus = []; };\n',
@@ -83,3 +86,12 @@ def test_a_broken_file_is_left_alone(host, smlctl, text, cause):
     before = host.snapshot()
     assert cause in smlctl("setup", "eth1", status=1)
     assert host.snapshot() == before
+
+
+def test_an_aggregators_budget_takes_no_hugepages_of_its_own(host, smlctl):
+    host.write(CONFIG, "")
+    smlctl("setup", "eth1")
+    pages = host.hugepages(1)
+    host.write(CONFIG, host.read(CONFIG) + "aggregator: { serve = true; budget_mib = 4096; };\n")
+    smlctl("setup", "eth1")
+    assert host.hugepages(1) == pages

@@ -4,7 +4,7 @@
 import os
 
 import pytest
-from fake_host import CONFIG, POOL, SPARE
+from fake_host import CONFIG, ICE_PACKAGE, POOL, SPARE
 
 CARD = f"/sys/bus/pci/devices/{SPARE}"
 PORT = f'device = "{SPARE}"; address = "10.1.0.1/24"; mtu = 9000;'
@@ -42,6 +42,16 @@ def make_mellanox(host, driver):
     host.bind(SPARE, driver)
 
 
+def make_azure(host):
+    make_mellanox(host, "mlx5_core")
+    host.add_synthetic_interface("eth2", "eth1")
+
+
+def share_with_own_address(host):
+    share(host, "mtu", 1500)
+    configure(host, PORT.replace(SPARE, "net_af_packet0,iface=eth1,gso=0"))
+
+
 def make_ena(host):
     host.write(f"{CARD}/vendor", "0x1d0f")
     host.write(f"{CARD}/resource2_wc", "")
@@ -69,6 +79,10 @@ FAULTS = {
     "interface down": (lambda h: share(h, "flags", "0x1002"), "link", "ip link set eth1 up"),
     "no carrier": (lambda h: share(h, "carrier", 0), "link", "carrier"),
     "small mtu": (lambda h: share(h, "mtu", 1500), "mtu", "ip link set eth1 mtu 9000"),
+    "own address": (share_with_own_address, "mtu", "ip link set eth1 mtu 9000"),
+    "azure": (make_azure, "device", "smlctl setup eth2 --shared"),
+    "no ice.pkg": (lambda h: h.path(ICE_PACKAGE).unlink(), "firmware", ICE_PACKAGE),
+    "dead ice.pkg link": (lambda h: h.link(ICE_PACKAGE, "/gone"), "firmware", ICE_PACKAGE),
     "ena": (make_ena, "write-combining", "get-vfio-with-wc.sh"),
     "loopback": (lambda h: setattr(h, "host_address", "127.0.1.1"), "hostname", "/etc/hosts"),
     "unknown key": (lambda h: configure(h, PORT + " dcsp = 1;"), "config", "port.dscp"),
@@ -98,6 +112,13 @@ def test_a_healthy_host_is_quiet(host, smlctl, daemon):
     assert smlctl("doctor", "--json") == {"healthy": True, "findings": []}
 
 
+@pytest.mark.parametrize("name", ["ice.pkg.xz", "ice.pkg.zst", "ice-0123456789abcdef.pkg"])
+def test_ice_takes_its_package_under_other_names(host, smlctl, name):
+    host.path(ICE_PACKAGE).unlink()
+    host.write(f"/lib/firmware/updates/intel/ice/ddp/{name}", "")
+    assert checks(smlctl) == ["daemon"]
+
+
 def test_a_host_without_a_nic_needs_nothing(host, smlctl, daemon):
     host.path(CONFIG).unlink()
     host.host_address = "127.0.1.1"
@@ -109,6 +130,32 @@ def test_a_host_without_a_nic_needs_nothing(host, smlctl, daemon):
 def test_the_daemon_tells_of_its_port(smlctl, daemon):
     daemon()["port"].update(link_up=False, mtu=1500)
     assert checks(smlctl) == ["link", "mtu"]
+
+
+def test_each_further_nic_is_checked_with_its_own_lcores(host, smlctl, daemon):
+    second = "0000:82:00.0"
+    host.add_card(second, "eth2")
+    port1 = f'port1: {{ device = "{second}"; address = "10.2.0.1/24"; }};'
+    configure(host, rest=f"{port1} lcores: {{ cpus = [15, 3]; }};")
+    assert checks(smlctl) == ["driver", "hugepages", "numa", "daemon"]
+    output = smlctl("doctor", status=1)
+    assert all(words in output for words in (f"{second} is bound", "384 MiB", "CPU 3 "))
+
+    host.bind(second, "vfio-pci")
+    host.write("/dev/vfio/2", "")
+    host.path("/dev/vfio/2").chmod(0o660)
+    configure(host, rest=f"{port1} lcores: {{ cpus = [15, 13]; }};")
+    status = daemon()
+    status["rails"] = [status["port"], {"link_up": False, "mtu": 9000}]
+    assert f"The link of {second} is down" in smlctl("doctor", status=1)
+    status["rails"][1]["link_up"] = True
+    smlctl("doctor")
+
+
+def test_sockets_may_take_the_interfaces_mtu(host, smlctl, daemon):
+    configure(host, 'device = "udp";')
+    daemon()
+    smlctl("doctor")
 
 
 @pytest.mark.parametrize(("mapping", "status"), [("write-combining", 0), ("uncached-minus", 1)])

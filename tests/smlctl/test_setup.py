@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 """smlctl setup, prepare and teardown: the modes, second runs, reboots and failures."""
 
-import shutil
 import signal
 from pathlib import Path
 
@@ -15,12 +14,6 @@ NO_IOMMU = "/sys/module/vfio/parameters/enable_unsafe_noiommu_mode"
 
 def refuse(*_):
     raise ValueError("it says no")
-
-
-def reboot(host):
-    shutil.rmtree(host.path("/run"))
-    host.set_hugepages(1, 10)
-    host.bind(SPARE, "ice")
 
 
 def test_setup_takes_over_and_teardown_restores(host, smlctl):
@@ -85,7 +78,7 @@ def test_a_second_run_applies_new_options(host, smlctl):
 def test_prepare_repeats_the_setup_after_a_reboot(host, smlctl):
     before = host.snapshot()
     smlctl("setup", "eth1")
-    reboot(host)
+    host.reboot()
     for _ in range(2):
         smlctl("prepare", "--instance=")
         assert (host.driver(SPARE), host.hugepages(1)) == ("vfio-pci", 106)
@@ -96,7 +89,7 @@ def test_prepare_repeats_the_setup_after_a_reboot(host, smlctl):
 def test_a_card_that_took_the_address_is_left_alone(host, smlctl):
     smlctl("setup", "eth1")
     host.cards[SPARE]["mac"] = "3c:fd:fe:99:99:99"
-    reboot(host)
+    host.reboot()
     assert "no longer" in smlctl("prepare", status=4)
     smlctl("teardown")
     assert host.driver(SPARE) == "ice"
@@ -234,6 +227,37 @@ def test_mellanox_keeps_its_driver(host, smlctl):
     assert f"--bind mlx5_core {pci}" in smlctl("setup", pci, status=1)
 
 
+@pytest.mark.parametrize("options", [(), ("--shared",)], ids=["ConnectX", "shared"])
+def test_the_kernels_interface_is_named_only_while_it_has_the_address(host, smlctl, options):
+    card = {} if options else {"driver": "mlx5_core", "vendor": "0x15b3"}
+    host.add_card("0000:82:00.0", "eth2", "10.2.0.1/24", **card)
+    before = host.snapshot()
+    for last, shared in [(7, False), (1, True), (8, False)]:
+        smlctl("setup", "eth2", *options, "--address", f"10.2.0.{last}/24")
+        assert ('kernel_interface = "eth2";' in host.read(CONFIG)) == shared
+    smlctl("teardown")
+    assert host.snapshot() == before
+
+
+@pytest.mark.parametrize(("driver", "vendor"), [("mlx5_core", "0x15b3"), ("mana", "0x1414")])
+def test_azure_is_sent_to_its_synthetic_interface(host, smlctl, driver, vendor):
+    pci = "7870:00:00.0"
+    host.add_card(pci, "enP1s1", driver=driver, vendor=vendor)
+    host.add_synthetic_interface("eth2", "enP1s1", "10.2.0.1/24")
+    before = host.snapshot()
+    for words in (["eth2"], ["enP1s1"], ["enP1s1", "--shared"], [pci, "--force", "--no-iommu"]):
+        assert "'smlctl setup eth2 --shared'" in smlctl("setup", *words, status=4)
+    assert host.snapshot() == before
+    assert smlctl("setup", "eth2", "--shared", "--json")["device"] == "net_af_packet0,iface=eth2"
+
+
+def test_mana_never_goes_to_vfio(host, smlctl):
+    pci = "7870:00:00.0"
+    host.add_card(pci, "eth2", "10.2.0.1/24", driver="mana", vendor="0x1414")
+    assert smlctl("setup", "eth2", "--json")["mode"] == "bifurcated"
+    assert (host.driver(pci), "modprobe mana_ib" in smlctl.calls) == ("mana", True)
+
+
 def test_a_virtual_function_leaves_its_card_alone(host, smlctl):
     options = ("--vf", "--address", "10.0.0.7/24")
     assert "no virtual functions" in smlctl("setup", "eth0", *options, status=1)
@@ -266,7 +290,7 @@ def test_a_card_that_was_bound_by_hand_stays_bound(host, smlctl):
 
 
 def test_a_second_nic_gets_its_own_daemon(host, smlctl):
-    host.write(CONFIG, 'control: { key_file = "/etc/sml/cluster.key"; };\n')
+    host.write(CONFIG, 'control: { key_file = "/etc/sml/cluster.key"; seal = true; };\n')
     host.add_card("0000:82:00.0", "eth2", "10.2.0.1/24")
     host.write("/sys/class/net/eth2/speed", 50000)
     before = host.snapshot()
@@ -277,8 +301,72 @@ def test_a_second_nic_gets_its_own_daemon(host, smlctl):
     assert (result["unit"], result["socket"]) == ("smld@eth2.service", "/run/sml/smld@eth2.sock")
     for setting in ("port = 7731;", "udp_port = 7756;", "cpus = [11, 13];", "cluster.key"):
         assert setting in host.read(result["config"])
+    assert "seal = true;" in host.read(result["config"])
     assert "--all" in smlctl("teardown", status=2)
     smlctl("teardown", "--all")
+    assert host.snapshot() == before
+
+
+def add_cards(host):
+    host.add_card("0000:02:00.0", "eth2", "10.2.0.1/24", node=0, mtu=9000)
+    host.add_card("0000:83:00.0", "eth3", "10.3.0.1/24")
+
+
+def test_further_nics_join_the_daemon_and_leave_it(host, smlctl):
+    add_cards(host)
+    bare = host.snapshot()
+    assert "without --add" in smlctl("setup", "eth2", "--add", status=4)
+    smlctl("setup", "eth1")
+    with_one = host.snapshot()
+    assert "set port1.device" in smlctl("setup", "eth2", "--add", "--dry-run")
+    assert host.snapshot() == with_one
+
+    result = smlctl("setup", "eth2", "--add", "--json")
+    assert (result["unit"], result["address"]) == ("smld.service", "10.2.0.1/24")
+    assert host.driver("0000:02:00.0") == "vfio-pci"
+    assert (host.hugepages(0), host.hugepages(1)) == (106, 106)
+    smlctl("setup", "eth3", "--add", "--shared")
+    assert 'port2: {\n\tdevice = "net_af_packet2,iface=eth3";' in host.read(CONFIG)
+    assert "cpus = [15, 7, 13];" in host.read(CONFIG)
+    assert all(word in host.read(DROP_IN) for word in ("char-vfio", "CAP_NET_RAW"))
+    for name in ("eth1", "eth2", "eth3"):
+        assert smlctl("setup", name, "--json")["changes"] == []
+
+    assert "--all" in smlctl("teardown", status=2)
+    assert "its others first" in smlctl("teardown", "eth1", status=4)
+    smlctl("teardown", "eth2")
+    assert "cpus = [15, 13];" in host.read(CONFIG)
+    assert (host.driver("0000:02:00.0"), host.hugepages(0)) == ("ice", 10)
+    assert host.unit()["ActiveState"] == "active"
+    smlctl("teardown", "eth3")
+    assert host.snapshot() == with_one
+    smlctl("teardown")
+    assert host.snapshot() == bare
+
+
+def test_every_nic_of_a_daemon_is_prepared_and_torn_down(host, smlctl):
+    add_cards(host)
+    before = host.snapshot()
+    smlctl("setup", "eth1")
+    smlctl("setup", "eth2", "--add", "--lcores", "2")
+    assert "cpus = [13, 15, 5, 7];" in host.read(CONFIG)
+    host.reboot()
+    host.set_hugepages(0, 10)
+    host.bind("0000:02:00.0", "ice")
+    smlctl("prepare")
+    assert (host.driver(SPARE), host.driver("0000:02:00.0")) == ("vfio-pci", "vfio-pci")
+    assert (host.hugepages(0), host.hugepages(1)) == (170, 170)
+    smlctl("teardown", "--all")
+    assert host.snapshot() == before
+
+
+@pytest.mark.parametrize("step", ["dpdk-devbind.py", "systemctl restart"])
+def test_a_nic_that_cannot_be_added_leaves_the_daemon_as_it_was(host, smlctl, step):
+    add_cards(host)
+    smlctl("setup", "eth1")
+    before = host.snapshot()
+    smlctl.instead[step] = refuse
+    smlctl("setup", "eth2", "--add", status=1)
     assert host.snapshot() == before
 
 
@@ -301,7 +389,7 @@ def test_a_version_1_record_is_still_understood(host, smlctl):
     assert host.snapshot() == before
 
 
-@pytest.mark.parametrize(("text", "cause"), [('{"version": 2}', "newer"), ('{"vers', "damaged")])
+@pytest.mark.parametrize(("text", "cause"), [('{"version": 3}', "newer"), ('{"vers', "damaged")])
 def test_a_record_that_is_not_understood_is_kept(host, smlctl, text, cause):
     host.write(RECORD, text)
     before = host.snapshot()

@@ -2,7 +2,7 @@
 /* What the SwitchML unit tests share: a worker thread on plain arrays, and the stock captures. */
 #pragma once
 
-#include "proto/switchml_worker.h"
+#include "switchml/worker.h"
 #include "tools/switchml/model.h"
 
 #include <stdio.h>

@@ -4,10 +4,14 @@
 
 #include <CUnit/Basic.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 /* clang-format off */
 #define TEST(function) {#function, function}
 /* clang-format on */
+
+/* For set-up that the tests cannot do without. Prints the caller's `struct error error`. */
+#define require(condition) exit_unless(condition, #condition, error.text)
 
 #define RUN_TESTS(...)                                                                             \
 	int main(void)                                                                             \
@@ -15,6 +19,15 @@
 		CU_TestInfo tests[] = {__VA_ARGS__, CU_TEST_INFO_NULL};                            \
 		return run_tests(__FILE__, tests);                                                 \
 	}
+
+static inline void
+exit_unless(int holds, const char *condition, const char *reason)
+{
+	if (!holds) {
+		fprintf(stderr, "%s failed: %s\n", condition, reason);
+		exit(1);
+	}
+}
 
 static inline int
 run_tests(const char *name, CU_TestInfo *tests)

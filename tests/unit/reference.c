@@ -122,38 +122,115 @@ float_step(const struct reduce_format *format, double a, double b)
 static double
 on_the_wire(const struct reduce_format *format, double value)
 {
-	enum dtype wire = format->bf16_wire ? DTYPE_BF16 : format->dtype;
+	enum dtype wire = format->wire == WIRE_BF16 ? DTYPE_BF16 : format->dtype;
 
 	return reference_decode(wire, reference_encode(wire, accumulated(wire, value)));
 }
 
+/* What a host's or a rack's sum counts for at the next level. */
+static double
+as_partial(const struct reduce_format *format, double sum, uint32_t ranks)
+{
+	return format->reduction == REDUCTION_AVG && format->dtype == DTYPE_F16
+		       ? accumulated(DTYPE_F16, on_the_wire(format, sum / ranks) * ranks)
+		       : on_the_wire(format, sum);
+}
+
 static uint64_t
 reduce_floats(const struct reduce_format *format, const void *const *inputs,
-	      const uint16_t *ranks_of_host, uint32_t hosts, size_t index)
+	      const uint16_t *ranks_of_host, const bool *ends_rack, uint32_t hosts, size_t index)
 {
 	enum dtype dtype = format->dtype;
-	bool average = format->reduction == REDUCTION_AVG;
-	uint32_t rank = 0;
-	double total = 0;
+	uint32_t rank = 0, before_rack = 0;
+	double total = 0, rack = 0;
 
 	for (uint32_t host = 0; host < hosts; host++) {
-		uint32_t ranks = ranks_of_host[host];
+		uint32_t before_host = rank;
 		double partial = 0;
 
-		for (uint32_t local = 0; local < ranks; local++) {
-			double value =
-				reference_decode(dtype, element(dtype, inputs[rank++], index));
+		for (; rank < before_host + ranks_of_host[host]; rank++) {
+			double value = reference_decode(dtype, element(dtype, inputs[rank], index));
 
-			partial = local == 0 ? value : float_step(format, partial, value);
+			partial = rank == before_host ? value : float_step(format, partial, value);
 		}
-		if (average && dtype == DTYPE_F16) {
-			partial = accumulated(dtype, on_the_wire(format, partial / ranks) * ranks);
-		} else {
-			partial = on_the_wire(format, partial);
+		partial = as_partial(format, partial, rank - before_host);
+		rack = before_host == before_rack ? partial : float_step(format, rack, partial);
+		if (ends_rack == NULL || ends_rack[host]) {
+			rack = ends_rack != NULL ? as_partial(format, rack, rank - before_rack)
+						 : rack;
+			total = before_rack == 0 ? rack : float_step(format, total, rack);
+			before_rack = rank;
 		}
-		total = host == 0 ? partial : float_step(format, total, partial);
 	}
-	return reference_encode(dtype, on_the_wire(format, average ? total / rank : total));
+	return reference_encode(
+		dtype,
+		on_the_wire(format, format->reduction == REDUCTION_AVG ? total / rank : total));
+}
+
+/* What a run of up to INT8_RUN values becomes on the int8 wire. */
+static void
+round_run(double *values, size_t count)
+{
+	float largest = 0;
+	uint64_t code;
+	double scale;
+
+	for (size_t i = 0; i < count; i++) {
+		largest = isfinite(values[i]) ? fmaxf(largest, (float)fabs(values[i])) : largest;
+	}
+	code = reference_encode(DTYPE_BF16, largest / 126);
+	scale = reference_decode(DTYPE_BF16,
+				 code + (reference_decode(DTYPE_BF16, code) < largest / 126));
+	for (size_t i = 0; i < count; i++) {
+		if (isfinite(values[i])) {
+			values[i] =
+				scale == 0
+					? 0
+					: (float)((int)rintf((float)(values[i] / scale)) * scale);
+		}
+	}
+}
+
+static void
+reduce_run(const struct reduce_format *format, const void *const *inputs,
+	   const uint16_t *ranks_of_host, const bool *ends_rack, uint32_t hosts, double *total,
+	   size_t first, size_t count)
+{
+	double rack[INT8_RUN] = {0};
+	uint32_t rank = 0;
+
+	memset(total, 0, count * sizeof(*total));
+	for (uint32_t host = 0; host < hosts; host++) {
+		double partial[INT8_RUN] = {0};
+
+		for (uint32_t end = rank + ranks_of_host[host]; rank < end; rank++) {
+			for (size_t i = 0; i < count; i++) {
+				partial[i] =
+					(float)(partial[i] +
+						reference_decode(format->dtype,
+								 element(format->dtype,
+									 inputs[rank], first + i)));
+			}
+		}
+		round_run(partial, count);
+		for (size_t i = 0; i < count; i++) {
+			rack[i] = (float)(rack[i] + partial[i]);
+		}
+		if (ends_rack != NULL && !ends_rack[host]) {
+			continue;
+		}
+		if (ends_rack != NULL) {
+			round_run(rack, count);
+		}
+		for (size_t i = 0; i < count; i++) {
+			total[i] = (float)(total[i] + rack[i]);
+			rack[i] = 0;
+		}
+	}
+	for (size_t i = 0; format->reduction == REDUCTION_AVG && i < count; i++) {
+		total[i] = (float)(total[i] / rank);
+	}
+	round_run(total, count);
 }
 
 static int64_t
@@ -211,17 +288,33 @@ void
 reference_reduce(const struct reduce_format *format, const void *const *inputs,
 		 const uint16_t *ranks_of_host, uint32_t hosts, void *out, size_t count)
 {
+	reference_reduce_racks(format, inputs, ranks_of_host, NULL, hosts, out, count);
+}
+
+void
+reference_reduce_racks(const struct reduce_format *format, const void *const *inputs,
+		       const uint16_t *ranks_of_host, const bool *ends_rack, uint32_t hosts,
+		       void *out, size_t count)
+{
 	size_t bytes = dtype_bytes(format->dtype);
 	uint32_t ranks = ranks_of_host[0];
+	double run[INT8_RUN] = {0};
 
 	for (uint32_t host = 1; host < hosts; host++) {
 		ranks += ranks_of_host[host];
 	}
 	for (size_t i = 0; i < count; i++) {
-		uint64_t result = dtype_is_float(format->dtype)
-					  ? reduce_floats(format, inputs, ranks_of_host, hosts, i)
-					  : reduce_integers(format, inputs, ranks, i);
+		uint64_t result;
 
+		if (format->wire == WIRE_INT8 && i % INT8_RUN == 0) {
+			reduce_run(format, inputs, ranks_of_host, ends_rack, hosts, run, i,
+				   count - i < INT8_RUN ? count - i : INT8_RUN);
+		}
+		result = format->wire == WIRE_INT8
+				 ? reference_encode(format->dtype, run[i % INT8_RUN])
+			 : dtype_is_float(format->dtype)
+				 ? reduce_floats(format, inputs, ranks_of_host, ends_rack, hosts, i)
+				 : reduce_integers(format, inputs, ranks, i);
 		memcpy((char *)out + i * bytes, &result, bytes);
 	}
 }

@@ -8,5 +8,10 @@
 void reference_reduce(const struct reduce_format *format, const void *const *inputs,
 		      const uint16_t *ranks_of_host, uint32_t hosts, void *out, size_t count);
 
+/* The same with sums in racks. Hosts come rack after rack, and ends_rack marks each rack's last. */
+void reference_reduce_racks(const struct reduce_format *format, const void *const *inputs,
+			    const uint16_t *ranks_of_host, const bool *ends_rack, uint32_t hosts,
+			    void *out, size_t count);
+
 double reference_decode(enum dtype dtype, uint64_t encoded);
 uint64_t reference_encode(enum dtype dtype, double value);

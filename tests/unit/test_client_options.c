@@ -48,7 +48,7 @@ test_torchrun_inside_slurm_wins(void)
 	CU_ASSERT_EQUAL(g_options.join.timeout_ms, 1800000);
 	CU_ASSERT_EQUAL(g_options.join.aggregators, IPC_OFFLOAD_TRY);
 	CU_ASSERT_EQUAL(g_options.join.switchml, IPC_OFFLOAD_OFF);
-	CU_ASSERT_FALSE(g_options.bf16_wire);
+	CU_ASSERT_EQUAL(g_options.wire, WIRE_NATIVE);
 }
 
 static void
@@ -89,7 +89,7 @@ test_options_override_the_environment(void)
 	CU_ASSERT_STRING_EQUAL(g_options.join.secret, "");
 	CU_ASSERT_EQUAL(g_options.join.timeout_ms, -1);
 	CU_ASSERT_EQUAL(g_options.join.switchml, IPC_OFFLOAD_REQUIRE);
-	CU_ASSERT_FALSE(g_options.bf16_wire);
+	CU_ASSERT_EQUAL(g_options.wire, WIRE_NATIVE);
 }
 
 static void
@@ -101,7 +101,7 @@ test_a_token_replaces_rendezvous_and_name(void)
 	expect_place(0, 2, "token", "");
 	CU_ASSERT_STRING_EQUAL(g_options.join.rendezvous, "10.1.2.3:7730");
 	CU_ASSERT_STRING_EQUAL(g_options.join.secret, "0123456789abcdef0123456789abcdef");
-	CU_ASSERT_TRUE(g_options.bf16_wire);
+	CU_ASSERT_EQUAL(g_options.wire, WIRE_BF16);
 }
 
 static void
@@ -151,7 +151,9 @@ test_a_bad_variable_is_named(void)
 				    "SML_RENDEZVOUS=a:65536",
 				    "SML_RENDEZVOUS=:1",
 				    "SML_RENDEZVOUS=tcp://a",
-				    "MASTER_ADDR=fe80::1",
+				    "MASTER_ADDR=fe80::1%eth0",
+				    "SML_RENDEZVOUS=[::1",
+				    "SML_RENDEZVOUS=[::1]x",
 				    "SML_TOKEN=sml1/",
 				    "SML_TOKEN=sml1/1/2",
 				    "SLURM_STEP_NODELIST=n[1"};

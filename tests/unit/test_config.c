@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* Run from the top of the source tree. */
-#include "config.h"
-#include "config_reader.h"
-#include "core/util.h"
+#include "config/config.h"
+#include "config/reader.h"
 #include "harness.h"
+#include "util/util.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -88,7 +88,8 @@ expect_frozen_values(struct settings *s)
 	CU_ASSERT_STRING_EQUAL(s->socket_group, "sml");
 	CU_ASSERT_STRING_EQUAL(s->host_name, "node#1");
 	CU_ASSERT_EQUAL(s->log_level, LEVEL_DEBUG);
-	CU_ASSERT(s->control.listen == 0xc0000201 && s->control.advertise == 0xc0000202);
+	CU_ASSERT(address_ipv4(&s->control.listen) == 0xc0000201 &&
+		  address_ipv4(&s->control.advertise) == 0xc0000202);
 	CU_ASSERT(s->control.port == 7731 && s->control.peer_timeout_ms == 2500);
 	CU_ASSERT_STRING_EQUAL(s->control.key_file, "/etc/sml/cluster.key");
 	CU_ASSERT_STRING_EQUAL(s->port.device, "0000:3b:00.0,rxq_cqe_comp_en=0");
@@ -205,7 +206,8 @@ test_every_key_is_documented_with_its_default(void)
 		}
 		settings = load(text);
 		value = (const char *)settings + key->offset;
-		if (key->capacity == 0 && key->type->bytes == sizeof(char *)) {
+		if (key->capacity == 0 &&
+		    (key->type == VALUE_STRING || key->type == VALUE_ENDPOINT)) {
 			CU_ASSERT_STRING_EQUAL(*(char *const *)value, *(char *const *)field);
 		} else {
 			CU_ASSERT(is_default(settings));
@@ -242,6 +244,7 @@ test_unknown_keys_get_the_nearest_known_one(void)
 	REFUSED("port: { socket = \"x\"; };", 1, "socket, outside any section");
 	REFUSED("\naggregators: { serve = true; };", 2, "is aggregator,");
 	REFUSED("port: { lcores: { count = 2; }; };", 1, "lcores, at the top level");
+	REFUSED("port: { version = 1; };", 1, "version, outside any section");
 	REFUSED("lcores = 2;", 1, "lcores: { count = ...; };");
 	REFUSED("a123456789a123456789a123456789a123456789a123456789a123456789a123456789 = 1;", 1,
 		"unknown key");
@@ -261,7 +264,7 @@ test_wrong_types_and_values(void)
 	REFUSED("port: { address = \"10.0.0.1/33\"; };", 1, "prefix length");
 	REFUSED("port: { address = \"10.0.0.1/24x\"; };", 1, "prefix length");
 	REFUSED("port: { address = \"224.0.0.1/24\"; };", 1, "unicast");
-	REFUSED("control: { listen = \"::1\"; };", 1, "IPv4");
+	REFUSED("control: { listen = \"ff02::1\"; };", 1, "IPv4");
 	REFUSED("control: { listen = \"010.0.0.1\"; };", 1, "IPv4");
 	REFUSED("lcores: { shared = 1; };", 1, "true or false");
 	REFUSED("lcores: { cpus = 3; };", 1, "is a list");
@@ -291,6 +294,62 @@ test_the_socket_leaves_room_for_its_statistics_twin(void)
 	expect_refusal(text, strlen(text), 1, "101 bytes");
 }
 
+#define SECOND "port1: { device = \"y\"; address = \"10.1.0.1/24\"; "
+
+static void
+test_further_ports(void)
+{
+	struct settings *s = load("port7: { device = \"udp\"; address = \"10.7.0.1/24\"; mtu = "
+				  "2000; };\nport2: { };\n" SECOND "};\n" NIC
+				  "mtu = 9000; vlan = 5; dscp = 26; };");
+
+	CU_ASSERT(settings_port_count(s) == 3 && s->lcores.count == 3);
+	CU_ASSERT(s->ports[1].mtu == 9000 && s->ports[1].dscp == 26 && s->ports[1].vlan == 0);
+	CU_ASSERT(s->ports[2].section == 7 && s->ports[2].mtu == 2000);
+	s->lcores.count = 8;
+	CU_ASSERT(settings_port_lcores(s, 1).first == 3 && settings_port_lcores(s, 1).count == 3);
+	CU_ASSERT(settings_port_lcores(s, 2).first == 6 && settings_port_lcores(s, 2).count == 2);
+	s->lcores.count = 2;
+	CU_ASSERT(settings_port_lcores(s, 1).first == 0 && settings_port_lcores(s, 2).first == 1);
+	settings_free(s);
+
+	ACCEPTED(NIC "};" SECOND "}; lcores: { count = 32; };");
+	REFUSED(NIC "};" SECOND "};\nlcores: { count = 33; };", 2, "at most 32");
+	REFUSED(NIC "};" SECOND "\nmtu = 5; };", 2, "port1.mtu cannot be 5");
+	REFUSED(NIC "};" SECOND "\ngateway = \"10.0.0.9\"; };", 2, "port1.gateway is outside");
+	REFUSED(NIC "};" SECOND "\npacking = true; };", 2, "all ports");
+	REFUSED(NIC "};" SECOND "\nmut = 1; };", 2, "port.mtu");
+	REFUSED("\n" SECOND "};", 2, "needs a first port");
+	REFUSED(NIC "};\nport1: { mtu = 9000; };", 2, "has no device");
+	REFUSED(NIC "};\nport1 = 1;", 2, "is a section");
+	REFUSED(NIC "};\nport16: { };", 2, "port15");
+	REFUSED(NIC "};\nport0: { };", 2, "port15");
+	REFUSED(NIC "};" SECOND "};\nport2: { device = \"Y,a=1\"; address = \"10.2.0.1/24\"; };", 2,
+		"same device as port1.device");
+	REFUSED(NIC "};" SECOND "};\nport2: { device = \"z\"; address = \"10.1.0.1/24\"; };", 2,
+		"is also port1.address");
+	REFUSED("port: { device = \"udp\"; };\nport1: { device = \"udp\"; };", 2, "give both");
+}
+
+static void
+test_verbs(void)
+{
+	struct settings *s = load("port: { device = \"udp\"; mtu = 9000; }; lcores: { count = 4; };"
+				  "port1: { device = \"verbs,device=a\"; };"
+				  "port2: { device = \"verbs,device=b\"; mtu = 2000; };");
+
+	CU_ASSERT_FATAL(s != NULL);
+	CU_ASSERT(s->ports[1].mtu == 0 && s->ports[2].mtu == 2000);
+	CU_ASSERT(settings_port_lcores(s, 0).count == 4 && settings_port_lcores(s, 1).count == 2);
+	CU_ASSERT(settings_port_lcores(s, 1).first == 0 && settings_port_lcores(s, 2).first == 2);
+	settings_free(s);
+	REFUSED("port: { device = \"verbs\"; vlan = 5; };", 1, "with port.device = \"verbs\"");
+	REFUSED("port: { device = \"verbs\"; }; switchml: { controller = \"c\"; };", 1,
+		"own frames");
+	REFUSED("port: { device = \"verbs\"; };\nport1: { device = \"verbs\"; };", 2,
+		"same device");
+}
+
 static void
 test_impossible_combinations(void)
 {
@@ -307,6 +366,7 @@ test_impossible_combinations(void)
 	REFUSED("lcores: { count = 1; cpus = [1, 2]; };", 1, "lists 2");
 	REFUSED("lcores: { cpus = [1, 2, 1]; };", 1, "CPU 1 twice");
 	REFUSED(NIC "}; aggregator: { use = [\"a\", \"a\"]; };", 1, "twice");
+	REFUSED("control: { seal = true; };", 1, "control.key_file");
 	REFUSED("metrics: { port = 7730; };", 1, "control.port");
 	REFUSED("switchml: { packet_elements = 128; };", 1, "64 or 256");
 	REFUSED("switchml: { threads = 2; worker_port = 65535; };", 1, "65534");
@@ -329,7 +389,7 @@ test_what_libconfig_would_misread(void)
 	REFUSED("port: { mtu = 4294976296vlan = 1; };", 1, "too large");
 	REFUSED("port: { mtu = 18446744073709560616L; };", 1, "too large");
 	REFUSED("port: { vlan = 010; };", 1, "leading zero");
-	REFUSED("\n\0port: { mtu = 9000; };", 1, "UTF-16");
+	REFUSED("\0#\0\n", 1, "UTF-16");
 	REFUSED("#\n\0port: { mtu = 9000; };", 2, "NUL");
 	REFUSED("\xff\xfe#\0\n\0", 1, "UTF-16");
 	REFUSED("socket = \"a\\x00b\";", 1, "\\x00");
@@ -338,6 +398,21 @@ test_what_libconfig_would_misread(void)
 	REFUSED("socket = \"a\\", 1, "not closed");
 	REFUSED("eal: { args = [\"-a\"\n \"-b\"]; };", 1, "comma");
 	REFUSED("@include \"/\"", 1, "@include");
+	REFUSED("# old Mac line ends\r@include \"/\"", 2, "@include");
+	REFUSED("/* two\nlines */ port: { vlan = 010; };", 2, "leading zero");
+}
+
+static void
+test_text_in_quotes_is_kept_as_it_is(void)
+{
+	struct settings *settings =
+		load("host_name =\xc2\xa0\"\xc2\xa0\xef\xbb\xbf 010 /* @include \\\" \\\\x00\";"
+		     "testing: { loss_percent = .05; };");
+
+	CU_ASSERT_STRING_EQUAL(settings->host_name,
+			       "\xc2\xa0\xef\xbb\xbf 010 /* @include \" \\x00");
+	CU_ASSERT_EQUAL(settings->testing.loss_percent, 0.05);
+	settings_free(settings);
 }
 
 static void
@@ -349,10 +424,10 @@ test_syntax_errors(void)
 	REFUSED("log_level = 'info';", 1, "double quotes");
 	REFUSED("log_level = \xe2\x80\x9cinfo\xe2\x80\x9d;", 1, "double quotes");
 	REFUSED("port: {\n mtu = 9000;\n", 2, "ends too early");
-	REFUSED("version =\n\n# The NIC.\nport: { mtu = 9000; };", 1, "no value");
-	REFUSED("lcores:\nport: { mtu = 9000; };", 1, "no value");
-	REFUSED("port: {\n mtu = ;\n};", 2, "no value");
-	REFUSED("port: {\n mtu = # later\n};", 2, "no value");
+	REFUSED("version =\n\n# The NIC.\nport: { mtu = 9000; };", 4, "have a value");
+	REFUSED("lcores:\nport: { mtu = 9000; };", 2, "have a value");
+	REFUSED("port: {\n mtu = ;\n};", 2, "have a value");
+	REFUSED("port: {\n mtu = # later\n};", 3, "have a value");
 	ACCEPTED("lcores:\n{ shared = # for now\n true; count =\n 2; };");
 	REFUSED("port: {};\nport: {};", 2, "once");
 	REFUSED("lcores: { cpus = [1, \"2\"]; };", 1, "only numbers");
@@ -382,6 +457,7 @@ RUN_TESTS(TEST(test_a_version_1_file_loads), TEST(test_the_way_a_file_is_saved_c
 	  TEST(test_values_that_follow_from_others),
 	  TEST(test_unknown_keys_get_the_nearest_known_one), TEST(test_wrong_types_and_values),
 	  TEST(test_the_socket_leaves_room_for_its_statistics_twin),
-	  TEST(test_impossible_combinations), TEST(test_what_libconfig_would_misread),
+	  TEST(test_impossible_combinations), TEST(test_further_ports), TEST(test_verbs),
+	  TEST(test_what_libconfig_would_misread), TEST(test_text_in_quotes_is_kept_as_it_is),
 	  TEST(test_syntax_errors), TEST(test_every_problem_is_reported),
 	  TEST(test_files_that_cannot_be_read))

@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* Frames and checksums, against bytes worked out by other means. */
-#include "core/util.h"
-#include "flow/checksum.h"
-#include "flow/frame.h"
+#include "flow/inet/checksum.h"
+#include "flow/inet/frame.h"
 #include "harness.h"
 #include "random.h"
+#include "util/util.h"
 
 #include <arpa/inet.h>
 #include <stdlib.h>
@@ -14,17 +14,16 @@
 #define IP_AT 14
 #define UDP_AT 34
 
-static struct station
-make_station(uint8_t host, uint16_t vlan)
+static struct local_address
+make_local(uint8_t host, uint16_t vlan)
 {
-	struct station station = {.mac = 0x020000000000 + host,
-				  .ip = 0x0a000000 + host,
-				  .vlan = vlan,
-				  .dscp = 26,
-				  .ports = {{7740, 16}, {4000, 2}}};
+	struct local_address local = {.mac = 0x020000000000 + host,
+				      .ip = 0x0a000000 + host,
+				      .vlan = vlan,
+				      .dscp = 26,
+				      .ports = {{7740, 16}, {4000, 2}}};
 
-	station_prepare(&station);
-	return station;
+	return local;
 }
 
 /* RFC 1071, a word at a time. */
@@ -55,15 +54,13 @@ static struct frame
 make_datagram(uint16_t vlan, uint16_t port, const char *text)
 {
 	static uint8_t buffer[HEADROOM + 256];
-	struct station sender = make_station(1, vlan);
-	struct packet packet = {.data = buffer + HEADROOM,
-				.bytes = (uint32_t)strlen(text),
-				.source_port = 50000,
-				.destination_port = port};
+	struct local_address sender = make_local(1, vlan);
+	struct packet packet = {.data = buffer + HEADROOM, .bytes = (uint32_t)strlen(text)};
+	struct frame_route route = {0x020000000002, 0x0a000002, 50000, port};
 	uint8_t *start;
 
 	memcpy(packet.data, text, packet.bytes);
-	start = frame_wrap_datagram(&sender, &packet, 0x020000000002, 0x0a000002, true);
+	start = frame_wrap_datagram(&sender, &packet, &route, true);
 	return (struct frame){.data = start,
 			      .bytes = (uint32_t)(packet.data + packet.bytes - start)};
 }
@@ -71,10 +68,10 @@ make_datagram(uint16_t vlan, uint16_t port, const char *text)
 static enum frame_kind
 kind_at(uint8_t host, uint16_t vlan, struct frame frame)
 {
-	struct station station = make_station(host, vlan);
+	struct local_address local = make_local(host, vlan);
 	struct frame_contents contents;
 
-	return frame_parse(&station, &frame, &contents);
+	return frame_parse(&local, &frame, &contents);
 }
 
 static void
@@ -112,16 +109,14 @@ a_datagram_has_the_expected_bytes(void)
 static void
 a_padded_datagram_is_parsed(void)
 {
-	struct station station = make_station(2, 0);
+	struct local_address local = make_local(2, 0);
 	struct frame frame = make_datagram(0, 4001, "abc");
 	struct frame_contents contents;
 
 	frame.bytes = 60;
-	CU_ASSERT_EQUAL_FATAL(frame_parse(&station, &frame, &contents), FRAME_DATAGRAM);
-	CU_ASSERT_EQUAL(contents.port_index, 1);
+	CU_ASSERT_EQUAL_FATAL(frame_parse(&local, &frame, &contents), FRAME_DATAGRAM);
+	CU_ASSERT(contents.packet.lane == 1 && contents.packet.from_switch);
 	CU_ASSERT_EQUAL(contents.packet.source_ip, 0x0a000001);
-	CU_ASSERT_EQUAL(contents.packet.source_port, 50000);
-	CU_ASSERT_EQUAL(contents.packet.destination_port, 4001);
 	CU_ASSERT_EQUAL(contents.packet.bytes, 3);
 	CU_ASSERT_NSTRING_EQUAL(contents.packet.data, "abc", 3);
 }
@@ -166,18 +161,18 @@ no_flipped_bit_or_missing_byte_passes(void)
 static void
 absent_and_unfinished_checksums(void)
 {
-	struct station station = make_station(2, 0);
+	struct local_address local = make_local(2, 0);
 	struct frame frame = make_datagram(0, 4000, "abc");
 	struct frame_contents contents;
 
 	memset(frame.data + UDP_AT + 6, 0, 2);
-	CU_ASSERT_EQUAL(frame_parse(&station, &frame, &contents), FRAME_DATAGRAM);
+	CU_ASSERT_EQUAL(frame_parse(&local, &frame, &contents), FRAME_DATAGRAM);
 	memcpy(frame.data + UDP_AT + 6, (uint8_t[]){20, 1 + 2 + 17 + 11}, 2);
-	CU_ASSERT_EQUAL(frame_parse(&station, &frame, &contents), FRAME_MALFORMED);
-	station.accepts_unfinished_checksums = true;
-	CU_ASSERT_EQUAL(frame_parse(&station, &frame, &contents), FRAME_DATAGRAM);
+	CU_ASSERT_EQUAL(frame_parse(&local, &frame, &contents), FRAME_MALFORMED);
+	local.accepts_unfinished_checksums = true;
+	CU_ASSERT_EQUAL(frame_parse(&local, &frame, &contents), FRAME_DATAGRAM);
 	frame.data[UDP_AT + 7]++;
-	CU_ASSERT_EQUAL(frame_parse(&station, &frame, &contents), FRAME_MALFORMED);
+	CU_ASSERT_EQUAL(frame_parse(&local, &frame, &contents), FRAME_MALFORMED);
 }
 
 static void
@@ -193,8 +188,8 @@ a_fragment_is_refused(void)
 static void
 arp_survives_a_round_trip(void)
 {
-	struct station sender = make_station(1, 7);
-	struct station receiver = make_station(2, 7);
+	struct local_address sender = make_local(1, 7);
+	struct local_address receiver = make_local(2, 7);
 	uint8_t bytes[FRAME_ARP_BYTES];
 	struct frame frame = {.data = bytes, .bytes = sizeof(bytes)};
 	struct frame_contents contents;
@@ -212,7 +207,7 @@ arp_survives_a_round_trip(void)
 static void
 damaged_headers_never_lead_outside_the_frame(void)
 {
-	struct station station = make_station(2, 0);
+	struct local_address local = make_local(2, 0);
 	uint32_t accepted = 0;
 	uint64_t seed = 2;
 
@@ -229,7 +224,7 @@ damaged_headers_never_lead_outside_the_frame(void)
 		copy = malloc(frame.bytes);
 		frame.data = memcpy(copy, frame.data, frame.bytes);
 		frame.checksum_verified = true;
-		if (frame_parse(&station, &frame, &contents) == FRAME_DATAGRAM) {
+		if (frame_parse(&local, &frame, &contents) == FRAME_DATAGRAM) {
 			accepted++;
 			CU_ASSERT(contents.packet.data + contents.packet.bytes <=
 				  copy + frame.bytes);

@@ -3,19 +3,22 @@
  * The whole port on DPDK's ring driver, which receives what it sends. This thread plays both
  * workers in turn, so every step is repeatable.
  */
-#include "config.h"
-#include "flow/compat.h"
+#include "config/config.h"
 #include "flow/eal.h"
-#include "flow/port.h"
+#include "flow/transports.h"
 #include "harness.h"
+#include "ipc/call.h"
 
+#include <errno.h>
 #include <stdlib.h>
+#include <sys/select.h>
 
 #define DRIVER_RING_FRAMES 1023
 
 static struct settings *settings;
-static struct port *port;
-static struct neighbour *self;
+static struct transport *port;
+static const struct transport_ops *ops;
+static struct path *self[IPC_MAX_LANES + 1]; /* the last leads to a port that no lane has */
 static struct error error;
 
 struct seen {
@@ -24,15 +27,15 @@ struct seen {
 };
 
 static void
-send_number(uint32_t worker, uint16_t udp_port, uint32_t number)
+send_number(uint32_t worker, uint32_t lane, uint32_t number)
 {
-	struct packet *packet = port_packet_alloc(port_get_worker(port, worker));
+	struct packet *packet = ops->alloc(ops->get_queue(port, worker));
 
 	CU_ASSERT_FATAL(packet != NULL && ((uintptr_t)packet->data - 42) % 32 == 0);
 	memcpy(packet->data, &number, sizeof(number));
 	packet->bytes = 100;
-	port_send(port_get_worker(port, worker), packet,
-		  &(struct port_path){self, 1, udp_port, false}, false);
+	ops->send(ops->get_queue(port, worker), packet, &(struct destination){self[lane], 0, 0},
+		  false);
 }
 
 /* Polls until nothing moves. Each worker must get its own lanes' numbers, in order. */
@@ -43,30 +46,30 @@ drain(uint32_t counts[2])
 
 	counts[0] = counts[1] = 0;
 	for (int idle = 0, worker = 0; idle < 6; worker = !worker) {
-		struct packet *packets[PORT_BURST];
+		struct packet *packets[TRANSPORT_BURST];
 		bool worked;
-		uint32_t count = port_receive(port_get_worker(port, worker), packets, 1, &worked);
+		uint32_t count = ops->receive(ops->get_queue(port, worker), packets, 1, &worked);
 
 		for (uint32_t i = 0; i < count; i++) {
 			uint32_t number;
 
 			memcpy(&number, packets[i]->data, sizeof(number));
 			CU_ASSERT(number >= last[worker] && packets[i]->bytes == 100);
-			CU_ASSERT_EQUAL(packets[i]->destination_port % 2, worker);
+			CU_ASSERT_EQUAL(packets[i]->lane % 2, worker);
 			last[worker] = number;
-			port_packet_free(packets[i]);
+			ops->free(ops->get_queue(port, worker), packets[i]);
 		}
 		counts[worker] += count;
 		idle = worked ? 0 : idle + 1;
 	}
 }
 
-static struct port_stats
+static struct transport_stats
 stats(void)
 {
-	struct port_stats now;
+	struct transport_stats now;
 
-	port_get_stats(port, &now);
+	ops->get_stats(port, &now);
 	return now;
 }
 
@@ -74,7 +77,7 @@ static bool
 is_woken(uint32_t worker)
 {
 	struct timeval no_wait = {0};
-	int fd = port_wake_fd(port_get_worker(port, worker));
+	int fd = ops->wake_fd(ops->get_queue(port, worker));
 	fd_set fds;
 
 	FD_ZERO(&fds);
@@ -82,10 +85,24 @@ is_woken(uint32_t worker)
 	return select(fd + 1, &fds, NULL, NULL, &no_wait) == 1;
 }
 
+/* A port refuses a daemon with its own address, so it poses as a switch that has every lane. */
+static int
+open_own_paths(const struct transport_info *info)
+{
+	struct endpoint endpoint = info->endpoint;
+	int result = 0;
+
+	for (uint32_t lane = 0; lane <= IPC_MAX_LANES && result == 0; lane++, endpoint.udp_port++)
+		result = ops->open_path(port, &endpoint, info->mac, &self[lane], &error);
+	return result;
+}
+
 static void
 the_port_opens(void)
 {
-	struct port_info info;
+	static struct nic_claim claim;
+	struct nic_config nic = {.lcores = 2, .buffers_mib = 48};
+	struct transport_info info;
 	uint32_t counts[2];
 
 	settings = settings_load(NULL, stderr);
@@ -95,32 +112,35 @@ the_port_opens(void)
 	settings->port.steering = STEERING_SINGLE;
 	settings->lcores.count = 2;
 	settings->lcores.shared = true;
-	settings->memory.buffers_mib = 48;
+	nic.port = settings->port;
 	log_set_level(LEVEL_ERROR);
-	if (eal_start(settings, &error) != 0 || port_open(settings, &port, &error) != 0) {
+	if (transport_claim(&nic, &claim, &error) != 0 ||
+	    eal_start(settings, &claim, 1, &error) != 0 ||
+	    transport_open(&nic, &port, &error) != 0) {
 		fprintf(stderr, "%s\n", error.text);
 		exit(1);
 	}
-	port_get_info(port, &info);
+	ops = port->ops;
+	ops->get_info(port, &info);
 	CU_ASSERT(info.link_up && info.queues == 1);
-	CU_ASSERT_EQUAL(port_neighbour_get(port, info.ip, info.mac, &self, &error), 0);
+	CU_ASSERT_EQUAL(open_own_paths(&info), 0);
 	drain(counts);
 }
 
 static void
 a_worker_without_a_queue_sends_and_receives_through_another(void)
 {
-	struct port_stats second;
+	struct queue_stats second;
 	uint32_t counts[2];
 
 	for (uint32_t i = 0; i < 160; i++)
-		send_number(1, 7740 + i % 16, i);
-	send_number(1, (uint16_t)settings->switchml.worker_port, 160);
+		send_number(1, i % 16, i);
+	send_number(1, IPC_MAX_LANES, 160);
 	drain(counts);
 	CU_ASSERT(counts[0] == 80 && counts[1] == 80);
-	port_get_worker_stats(port, 1, &second);
+	second = stats().queue[1];
 	CU_ASSERT(second.rx_packets == 80 && second.rx_bytes == 80 * UINT64_C(142));
-	CU_ASSERT(stats().rx_handed_over == 80 && stats().rx_foreign == 1);
+	CU_ASSERT(stats().total.rx_handed_over == 80 && stats().total.rx_foreign == 1);
 }
 
 static void
@@ -129,36 +149,36 @@ a_full_queue_loses_nothing_until_the_backlog_is_full_too(void)
 	uint32_t counts[2];
 
 	for (uint32_t i = 0; i < 2 * DRIVER_RING_FRAMES; i++)
-		send_number(0, 7740, i);
+		send_number(0, 0, i);
 	drain(counts);
-	CU_ASSERT(counts[0] == 2 * DRIVER_RING_FRAMES && stats().tx_dropped == 0);
+	CU_ASSERT(counts[0] == 2 * DRIVER_RING_FRAMES && stats().total.tx_dropped == 0);
 	for (uint32_t i = 0; i < 10000; i++)
-		send_number(0, 7740, i);
+		send_number(0, 0, i);
 	drain(counts);
-	CU_ASSERT(stats().tx_dropped > 0 && counts[0] + stats().tx_dropped == 10000);
+	CU_ASSERT(stats().total.tx_dropped > 0 && counts[0] + stats().total.tx_dropped == 10000);
 }
 
 static void
 a_hand_over_wakes_a_sleeper(void)
 {
-	struct packet *packets[PORT_BURST];
+	struct packet *packets[TRANSPORT_BURST];
 	uint32_t counts[2];
 	bool worked;
 
-	CU_ASSERT(port_sleep_begin(port_get_worker(port, 1)));
-	send_number(0, 7741, 0);
-	port_flush(port_get_worker(port, 0));
+	CU_ASSERT(ops->arm(ops->get_queue(port, 1)));
+	send_number(0, 1, 0);
+	ops->flush(ops->get_queue(port, 0));
 	CU_ASSERT_FALSE(is_woken(1));
-	CU_ASSERT_EQUAL(port_receive(port_get_worker(port, 0), packets, 1, &worked), 0);
+	CU_ASSERT_EQUAL(ops->receive(ops->get_queue(port, 0), packets, 1, &worked), 0);
 	CU_ASSERT(is_woken(1));
-	port_sleep_end(port_get_worker(port, 1));
+	ops->disarm(ops->get_queue(port, 1));
 	CU_ASSERT_FALSE(is_woken(1));
 	drain(counts);
 	CU_ASSERT_EQUAL(counts[1], 1);
 }
 
 static void
-note_frame(void *context, const struct port_frame *frame)
+note_frame(void *context, const struct captured_frame *frame)
 {
 	struct seen *seen = context;
 
@@ -173,36 +193,39 @@ a_capture_sees_each_frame_once_and_counts_what_it_misses(void)
 {
 	const uint32_t rounds = 40;
 	struct seen seen = {0};
+	uint64_t dropped;
 	uint32_t counts[2];
 
-	CU_ASSERT_EQUAL_FATAL(port_capture_start(port, 64, &error), 0);
-	CU_ASSERT_EQUAL(port_capture_start(port, 64, &error), -EBUSY);
+	CU_ASSERT_EQUAL_FATAL(ops->start_capture(port, 64, &error), 0);
+	CU_ASSERT_EQUAL(ops->start_capture(port, 64, &error), -EBUSY);
 	for (uint32_t round = 0; round < rounds; round++) {
 		/* More than the driver takes, so that some are offered to it twice. */
 		for (uint32_t i = 0; i < 1500; i++)
-			send_number(0, 7740, i);
+			send_number(0, 0, i);
 		drain(counts);
 		if (round == 0) {
-			CU_ASSERT_EQUAL(port_capture_drain(port, 10, note_frame, &seen), 10);
-			port_capture_drain(port, UINT32_MAX, note_frame, &seen);
+			CU_ASSERT_EQUAL(ops->drain_capture(port, 10, note_frame, &seen, &dropped),
+					10);
+			ops->drain_capture(port, UINT32_MAX, note_frame, &seen, &dropped);
 			CU_ASSERT(seen.sent == 1500 && seen.received == 1500);
 		}
 	}
-	port_capture_drain(port, UINT32_MAX, note_frame, &seen);
-	CU_ASSERT(port_capture_dropped(port) > 0);
-	CU_ASSERT_EQUAL(seen.sent + seen.received + port_capture_dropped(port), rounds * 3000);
-	port_capture_stop(port);
+	ops->drain_capture(port, UINT32_MAX, note_frame, &seen, &dropped);
+	CU_ASSERT(dropped > 0);
+	CU_ASSERT_EQUAL(seen.sent + seen.received + dropped, rounds * 3000);
+	ops->stop_capture(port);
 }
 
 static void
 every_buffer_has_come_back(void)
 {
-	struct port_info info;
+	struct transport_info info;
 
-	port_get_info(port, &info);
+	ops->get_info(port, &info);
 	CU_ASSERT_EQUAL(info.buffers_free, info.buffers);
-	port_close(port);
-	eal_stop();
+	for (uint32_t lane = 0; lane <= IPC_MAX_LANES; lane++)
+		ops->close_path(port, self[lane]);
+	ops->close(port);
 	settings_free(settings);
 }
 

@@ -1,9 +1,13 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* What is decided before DPDK starts: device arguments, CPUs, and whether a PCI device is usable.
  */
-#include "flow/claim.h"
+#include "flow/compat.h"
+#include "flow/ethdev/claim.h"
+#include "flow/ethdev/devargs.h"
+#include "flow/packet/options.h"
 #include "flow/placement.h"
 #include "harness.h"
+#include "util/card.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -16,15 +20,24 @@
 #define NIC "0000:3b:00.0"
 
 static struct devargs devargs;
+static struct packet_options options;
 static struct placement placement;
 static struct error error;
 
 static int
 parse(const char *device, uint32_t mtu)
 {
-	struct settings settings = {.port = {.device = device, .mtu = mtu}, .lcores.count = 3};
+	struct nic_config config = {.port = {.device = device, .mtu = mtu}, .lcores = 3};
 
-	return devargs_parse(&settings, &devargs, &error);
+	return devargs_parse(&config, &devargs, &error);
+}
+
+static int
+parse_packet(const char *device, uint32_t mtu)
+{
+	struct nic_config config = {.port = {.device = device, .mtu = mtu}, .lcores = 3};
+
+	return packet_options_parse(&config, &options, &error);
 }
 
 static unsigned long
@@ -46,19 +59,20 @@ fails_with(int result, const char *text)
 static void
 af_packet_rings_suit_every_mtu(void)
 {
+	const struct tpacket_req *ring = &options.ring;
+
 	for (uint32_t mtu = 576; mtu <= 9600; mtu++) {
-		CU_ASSERT_EQUAL_FATAL(parse("net_af_packet0,iface=eth0,gso=0", mtu), 0);
-		CU_ASSERT(2 * argument("framecnt=") * argument("framesz=") <= 8 << 20);
+		CU_ASSERT_EQUAL_FATAL(parse_packet("net_af_packet0,iface=eth0,gso=0", mtu), 0);
+		CU_ASSERT(ring->tp_frame_nr * ring->tp_frame_size <= 8 << 20);
 		/* The kernel puts the IP header 80 bytes into a slot. */
-		CU_ASSERT(argument("framesz=") >= mtu + 80);
-		CU_ASSERT(devargs.frame_bytes >= argument("framesz="));
-		CU_ASSERT_EQUAL(argument("blocksz=") % (unsigned long)getpagesize(), 0);
-		CU_ASSERT_EQUAL(argument("blocksz=") % argument("framesz="), 0);
-		CU_ASSERT_EQUAL(argument("framecnt=") * argument("framesz=") % argument("blocksz="),
-				0);
+		CU_ASSERT(ring->tp_frame_size >= mtu + 80);
+		CU_ASSERT_EQUAL(ring->tp_block_size % (unsigned)getpagesize(), 0);
+		CU_ASSERT_EQUAL(ring->tp_block_size % ring->tp_frame_size, 0);
+		CU_ASSERT_EQUAL(ring->tp_frame_nr * ring->tp_frame_size,
+				ring->tp_block_nr * ring->tp_block_size);
 	}
-	CU_ASSERT_EQUAL(argument("qpairs="), 3);
-	CU_ASSERT_STRING_EQUAL(devargs.interface, "eth0");
+	CU_ASSERT_EQUAL(options.sockets, 3);
+	CU_ASSERT_STRING_EQUAL(options.interface, "eth0");
 }
 
 /* The driver numbers every slot of every ring, both ways, in 16 bits. */
@@ -84,10 +98,18 @@ given_arguments_are_kept_unless_they_cannot_work(void)
 	CU_ASSERT(fails_with(parse("net_memif0,bsize=2048", 1500), "leave bsize out"));
 	CU_ASSERT(fails_with(parse("net_memif0,rsize=11,bsize=40000", 1500), "2 GiB"));
 	CU_ASSERT(fails_with(parse("net_memif0,role=boss", 1500), "role=server"));
-	CU_ASSERT(fails_with(parse("net_af_packet0,iface=a,framesz=0", 1500), "leave framesz out"));
-	CU_ASSERT_EQUAL(parse("net_af_packet0,gso=1,iface=a", 1500), 0);
-	CU_ASSERT(devargs.gso && strstr(devargs.text, "net_af_packet0,iface=a,") != NULL);
-	CU_ASSERT(fails_with(parse("net_af_packet0", 1500), "iface=NAME"));
+	CU_ASSERT(fails_with(parse_packet("net_af_packet0,iface=a,framesz=0", 1500),
+			     "leave framesz out"));
+	CU_ASSERT_EQUAL(parse_packet("net_af_packet0,gso=1,iface=a", 1500), 0);
+	CU_ASSERT(options.gso && strcmp(options.interface, "a") == 0);
+	CU_ASSERT_EQUAL(parse_packet("net_af_packet0,iface=a,gso=0,qpairs=2,qdisc_bypass=1,framesz="
+				     "4096,blocksz=4096,framecnt=512",
+				     1500),
+			0);
+	CU_ASSERT(!options.gso && options.sockets == 2 && options.bypasses_qdisc);
+	CU_ASSERT(options.ring.tp_frame_size == 4096 && options.ring.tp_frame_nr == 512);
+	CU_ASSERT(fails_with(parse_packet("net_af_packet0,iface=a,gro=1", 1500), "takes iface"));
+	CU_ASSERT(fails_with(parse_packet("net_af_packet0", 1500), "iface=NAME"));
 	CU_ASSERT(fails_with(parse("net_tap0,remote=a_name_that_is_too_long", 1500), "too long"));
 }
 
@@ -137,6 +159,21 @@ workers_take_whole_cores_near_the_nic(void)
 	CU_ASSERT_EQUAL(place(&(struct settings){.lcores.count = 2}, 0x0d), 0);
 	CU_ASSERT(is(&placement.workers[0], 0x01) && is(&placement.workers[1], 0x08));
 	CU_ASSERT(is(&placement.control, 0x04));
+}
+
+static void
+each_ports_workers_are_near_their_own_nic(void)
+{
+	struct settings settings = {.ports = {{.device = "a"}, {.device = "b"}}, .lcores.count = 4};
+	struct topology topologies[] = {{cpus(0xff), cpus(0x33), cpus(0xf0)},
+					{cpus(0xff), cpus(0xcc), cpus(0xf0)}};
+
+	CU_ASSERT_EQUAL(placement_choose(&settings, topologies, &placement, &error), 0);
+	CU_ASSERT(is(&placement.workers[0], 0x02) && is(&placement.workers[1], 0x01));
+	CU_ASSERT(is(&placement.workers[2], 0x08) && is(&placement.workers[3], 0x04));
+	settings.lcores.shared = true;
+	CU_ASSERT_EQUAL(placement_choose(&settings, topologies, &placement, &error), 0);
+	CU_ASSERT(is(&placement.workers[1], 0x33) && is(&placement.workers[2], 0xcc));
 }
 
 static void
@@ -203,11 +240,60 @@ each_state_of_a_pci_device_names_its_fix(void)
 	CU_ASSERT(fails_with(check_bound_to("../drivers/mlx5_core"), "ib_uverbs"));
 	CU_ASSERT_EQUAL(mkdir(NIC "/infiniband_verbs", 0700), 0);
 	CU_ASSERT_EQUAL(check_bound_to("../drivers/mlx5_core"), 0);
+	write_file(NIC "/vendor", "0x1414\n");
+	CU_ASSERT(fails_with(check_bound_to("../drivers/vfio-pci"), "-b mana " NIC));
+	CU_ASSERT_EQUAL(check_bound_to("../drivers/mana"), 0);
 	CU_ASSERT(chdir("/") == 0 && nftw(folder, remove_entry, 4, FTW_DEPTH | FTW_PHYS) == 0);
+}
+
+static int
+prepare(const char *arguments)
+{
+	snprintf(devargs.text, sizeof(devargs.text), "%s", arguments);
+	return claim_prepare_card(NIC, ".", devargs.text, &error);
+}
+
+static void
+ice_needs_its_package_and_ena_an_interrupt_or_polling(void)
+{
+	static const char *const folders[] = {NIC,
+					      "lib",
+					      "lib/firmware",
+					      "lib/firmware/intel",
+					      "lib/firmware/intel/ice",
+					      "lib/firmware/intel/ice/ddp"};
+	char folder[] = "/tmp/sml-sysfs-XXXXXX";
+
+	CU_ASSERT_FATAL(mkdtemp(folder) != NULL && chdir(folder) == 0);
+	for (size_t i = 0; i < RTE_DIM(folders); i++)
+		CU_ASSERT_EQUAL(mkdir(folders[i], 0700), 0);
+	write_file(NIC "/vendor", "0x8086\n");
+	write_file(NIC "/device", "0x1889\n"); /* a virtual function */
+	CU_ASSERT_EQUAL(prepare(NIC), 0);
+	write_file(NIC "/device", "0x159b\n");
+	CU_ASSERT(fails_with(prepare(NIC), ICE_PACKAGE));
+	CU_ASSERT_EQUAL(prepare(NIC ",safe-mode-support=1"), 0);
+	write_file("." ICE_PACKAGE, "");
+	CU_ASSERT_EQUAL(prepare(NIC), 0);
+
+	write_file(NIC "/vendor", "0x1d0f\n");
+	CU_ASSERT_EQUAL(check_bound_to("../drivers/igb_uio"), 0);
+	CU_ASSERT(prepare(NIC) == 0 && strcmp(devargs.text, NIC) == 0);
+	CU_ASSERT_EQUAL(check_bound_to("../drivers/uio_pci_generic"), 0);
+	if (COMPAT_ENA_CAN_POLL) {
+		CU_ASSERT(prepare(NIC) == 0 && argument(",control_path_poll_interval=") == 1000);
+		CU_ASSERT_EQUAL(prepare(NIC ",control_path_poll_interval=500"), 0);
+		CU_ASSERT_STRING_EQUAL(devargs.text, NIC ",control_path_poll_interval=500");
+	} else {
+		CU_ASSERT(fails_with(prepare(NIC), "from DPDK 24.03"));
+	}
+	CU_ASSERT(chdir("/") == 0 && nftw(folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS) == 0);
 }
 
 RUN_TESTS(TEST(af_packet_rings_suit_every_mtu), TEST(memif_rings_never_share_slots),
 	  TEST(given_arguments_are_kept_unless_they_cannot_work),
 	  TEST(a_pci_address_is_written_as_sysfs_does), TEST(workers_take_whole_cores_near_the_nic),
+	  TEST(each_ports_workers_are_near_their_own_nic),
 	  TEST(cpus_are_shared_only_when_asked_or_by_the_control_thread),
-	  TEST(given_cpus_are_used_if_they_exist), TEST(each_state_of_a_pci_device_names_its_fix))
+	  TEST(given_cpus_are_used_if_they_exist), TEST(each_state_of_a_pci_device_names_its_fix),
+	  TEST(ice_needs_its_package_and_ena_an_interrupt_or_polling))

@@ -1,17 +1,9 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Every test runs on each instruction set that this CPU has. */
-#include "core/util.h"
-#include "harness.h"
-#include "random.h"
+#include "kernels.h"
 #include "reference.h"
 
 #include <float.h>
 #include <math.h>
-#include <stdlib.h>
-#include <string.h>
-
-#define GUARD_BYTES 64
-#define GUARD 0xa5
 
 #define PLACEMENT(...)                                                                             \
 	(&(const struct placement){(const uint16_t[]){__VA_ARGS__},                                \
@@ -21,43 +13,6 @@ struct placement {
 	const uint16_t *ranks_of_host;
 	uint32_t hosts;
 };
-
-static const char *const instruction_sets[] = {"portable", "avx2", "avx512"};
-static uint64_t g_random = 1;
-
-#define FOR_EACH_INSTRUCTION_SET(set)                                                              \
-	for (size_t set = 0; (set) < ARRAY_SIZE(instruction_sets); (set)++)                        \
-		if (reduce_select(instruction_sets[set]))
-
-/* A misaligned buffer between guard bytes. */
-struct fenced {
-	uint8_t *base;
-	uint8_t *data;
-	size_t bytes;
-};
-
-static struct fenced
-fenced_new(size_t bytes)
-{
-	size_t before = GUARD_BYTES + random_below(&g_random, 64);
-	uint8_t *base = malloc(before + bytes + GUARD_BYTES);
-
-	memset(base, GUARD, before + bytes + GUARD_BYTES);
-	return (struct fenced){base, base + before, bytes};
-}
-
-static void
-fenced_free(struct fenced *buffer)
-{
-	bool intact = true;
-
-	for (size_t i = 0; i < GUARD_BYTES; i++) {
-		intact &= *(buffer->data - 1 - i) == GUARD &&
-			  buffer->data[buffer->bytes + i] == GUARD;
-	}
-	CU_ASSERT(intact);
-	free(buffer->base);
-}
 
 static uint32_t
 ranks_in(const struct placement *placement)
@@ -82,21 +37,21 @@ run_kernels(const struct reduce_format *format, const void *const *inputs,
 	for (uint32_t host = 0; host < placement->hosts; host++) {
 		uint32_t ranks = placement->ranks_of_host[host];
 
-		buffers[host] = fenced_new(count * reduce_wire_bytes(format));
+		buffers[host] = fenced_new(reduce_wire_bytes(format, count));
 		partials[host] = buffers[host].data;
-		if (ranks == 1 && !format->bf16_wire && random_chance(&g_random, 50)) {
+		if (ranks == 1 && format->wire == WIRE_NATIVE && random_chance(&g_random, 50)) {
 			partials[host] = inputs[0];
 		} else {
 			reduce_ranks(format, inputs, ranks, buffers[host].data, count);
 		}
 		inputs += ranks;
 	}
-	if (format->bf16_wire || random_chance(&g_random, 50)) {
+	if (format->wire != WIRE_NATIVE || random_chance(&g_random, 50)) {
 		result = buffers[random_below(&g_random, placement->hosts)].data;
 	}
 	reduce_hosts(format, partials, placement->ranks_of_host, placement->hosts, result, count);
-	if (format->bf16_wire) {
-		reduce_widen(result, out, count);
+	if (format->wire != WIRE_NATIVE) {
+		reduce_widen(format, result, out, count);
 	} else {
 		memmove(out, result, count * dtype_bytes(format->dtype));
 	}
@@ -117,7 +72,8 @@ expect_bits(const struct reduce_format *format, const void *const *inputs,
 		if (memcmp(out.data, expected, out.bytes) != 0) {
 			printf("%s: %s of %zu %s%s on %u hosts differs\n", instruction_sets[set],
 			       reduction_name(format->reduction), count, dtype_name(format->dtype),
-			       format->bf16_wire ? " (bf16 wire)" : "", placement->hosts);
+			       format->wire == WIRE_NATIVE ? "" : " (narrow wire)",
+			       placement->hosts);
 			CU_FAIL("wrong bits");
 		}
 		fenced_free(&out);
@@ -202,12 +158,16 @@ check_every_format(const struct placement *placement, size_t count)
 		enum reduction end = dtype_is_float(dtype) ? REDUCTION_AND : REDUCTION_COUNT;
 
 		for (enum reduction reduction = 0; reduction < end; reduction++) {
-			struct reduce_format format = {dtype, reduction, false};
+			struct call call = {.collective = COLLECTIVE_ALLREDUCE,
+					    .dtype = dtype,
+					    .reduction = reduction};
 
-			check_random_inputs(&format, placement, count);
-			format.bf16_wire = dtype == DTYPE_F32 && reduction <= REDUCTION_AVG;
-			if (format.bf16_wire) {
-				check_random_inputs(&format, placement, count);
+			for (enum wire wire = WIRE_NATIVE; wire <= WIRE_INT8; wire++) {
+				if (call_fits_wire(&call, wire)) {
+					check_random_inputs(
+						&(struct reduce_format){dtype, reduction, wire},
+						placement, count);
+				}
 			}
 		}
 	}
@@ -271,7 +231,7 @@ test_every_16_bit_value(void)
 	}
 	for (enum dtype dtype = DTYPE_F16; dtype <= DTYPE_BF16; dtype++) {
 		for (enum reduction reduction = 0; reduction < REDUCTION_AND; reduction++) {
-			struct reduce_format format = {dtype, reduction, false};
+			struct reduce_format format = {dtype, reduction, WIRE_NATIVE};
 
 			expect_reference(&format, inputs, PLACEMENT(1), ARRAY_SIZE(all));
 			expect_reference(&format, inputs, PLACEMENT(1, 1), ARRAY_SIZE(all));
@@ -284,7 +244,7 @@ test_every_rounding_edge_of_the_bf16_wire(void)
 {
 	static const uint32_t low_halves[] = {0, 1, 0x7fff, 0x8000, 0x8001, 0xffff};
 	static uint32_t values[ARRAY_SIZE(low_halves) << 16];
-	const struct reduce_format format = {DTYPE_F32, REDUCTION_SUM, true};
+	const struct reduce_format format = {DTYPE_F32, REDUCTION_SUM, WIRE_BF16};
 
 	for (size_t i = 0; i < ARRAY_SIZE(values); i++) {
 		values[i] = (uint32_t)i << 16 | low_halves[i >> 16];
@@ -303,53 +263,65 @@ test_known_answers(void)
 		uint64_t expected;
 	} cases[] = {
 		/* 2^24 + 1 + 1 depends on which ranks share a host. */
-		{{DTYPE_F32, REDUCTION_SUM, false},
+		{{DTYPE_F32, REDUCTION_SUM, WIRE_NATIVE},
 		 PLACEMENT(3),
 		 {0x4b800000, 0x3f800000, 0x3f800000},
 		 0x4b800000},
-		{{DTYPE_F32, REDUCTION_SUM, false},
+		{{DTYPE_F32, REDUCTION_SUM, WIRE_NATIVE},
 		 PLACEMENT(1, 2),
 		 {0x4b800000, 0x3f800000, 0x3f800000},
 		 0x4b800001},
 		/* 5 / 3, which 5 * (1 / 3) misses. */
-		{{DTYPE_F32, REDUCTION_AVG, false},
+		{{DTYPE_F32, REDUCTION_AVG, WIRE_NATIVE},
 		 PLACEMENT(2, 1),
 		 {0x40a00000, 0, 0},
 		 0x3fd55555},
-		{{DTYPE_F32, REDUCTION_SUM, false},
+		{{DTYPE_F32, REDUCTION_SUM, WIRE_NATIVE},
 		 PLACEMENT(1, 1),
 		 {0x7f800000, 0xff800000},
 		 0x7fc00000},
-		{{DTYPE_F32, REDUCTION_SUM, false}, PLACEMENT(1), {0xff800001}, 0x7fc00000},
-		{{DTYPE_F32, REDUCTION_SUM, false},
+		{{DTYPE_F32, REDUCTION_SUM, WIRE_NATIVE}, PLACEMENT(1), {0xff800001}, 0x7fc00000},
+		{{DTYPE_F32, REDUCTION_SUM, WIRE_NATIVE},
 		 PLACEMENT(1, 1),
 		 {0x80000000, 0x80000000},
 		 0x80000000},
-		{{DTYPE_F32, REDUCTION_MIN, false}, PLACEMENT(1, 1), {0, 0x80000000}, 0x80000000},
-		{{DTYPE_F32, REDUCTION_MAX, false}, PLACEMENT(1, 1), {0x80000000, 0}, 0},
-		{{DTYPE_F32, REDUCTION_MAX, false},
+		{{DTYPE_F32, REDUCTION_MIN, WIRE_NATIVE},
+		 PLACEMENT(1, 1),
+		 {0, 0x80000000},
+		 0x80000000},
+		{{DTYPE_F32, REDUCTION_MAX, WIRE_NATIVE}, PLACEMENT(1, 1), {0x80000000, 0}, 0},
+		{{DTYPE_F32, REDUCTION_MAX, WIRE_NATIVE},
 		 PLACEMENT(3),
 		 {0, 0xffc00001, 0x7f800000},
 		 0x7fc00000},
-		{{DTYPE_F32, REDUCTION_SUM, true}, PLACEMENT(1, 1), {0x10000, 0x18000}, 0x30000},
+		{{DTYPE_F32, REDUCTION_SUM, WIRE_BF16},
+		 PLACEMENT(1, 1),
+		 {0x10000, 0x18000},
+		 0x30000},
 		/* 256 + 1 + 1 survives in f32, but not in a rounded partial. */
-		{{DTYPE_BF16, REDUCTION_SUM, false},
+		{{DTYPE_BF16, REDUCTION_SUM, WIRE_NATIVE},
 		 PLACEMENT(1, 1, 1),
 		 {0x4380, 0x3f80, 0x3f80},
 		 0x4381},
-		{{DTYPE_BF16, REDUCTION_SUM, false},
+		{{DTYPE_BF16, REDUCTION_SUM, WIRE_NATIVE},
 		 PLACEMENT(2, 1),
 		 {0x4380, 0x3f80, 0x3f80},
 		 0x4380},
-		{{DTYPE_F16, REDUCTION_AVG, false},
+		{{DTYPE_F16, REDUCTION_AVG, WIRE_NATIVE},
 		 PLACEMENT(2, 1),
 		 {0x7bff, 0x7bff, 0x7bff},
 		 0x7bff},
-		{{DTYPE_F16, REDUCTION_SUM, false}, PLACEMENT(1, 1), {0x7bff, 0x7bff}, 0x7c00},
-		{{DTYPE_F16, REDUCTION_MIN, false}, PLACEMENT(1, 1), {0xfc01, 0xfc00}, 0x7e00},
-		{{DTYPE_I8, REDUCTION_AVG, false}, PLACEMENT(1, 1), {100, 101}, (uint8_t)-27},
-		{{DTYPE_U8, REDUCTION_AVG, false}, PLACEMENT(1, 1), {100, 101}, 100},
-		{{DTYPE_I64, REDUCTION_SUM, false},
+		{{DTYPE_F16, REDUCTION_SUM, WIRE_NATIVE},
+		 PLACEMENT(1, 1),
+		 {0x7bff, 0x7bff},
+		 0x7c00},
+		{{DTYPE_F16, REDUCTION_MIN, WIRE_NATIVE},
+		 PLACEMENT(1, 1),
+		 {0xfc01, 0xfc00},
+		 0x7e00},
+		{{DTYPE_I8, REDUCTION_AVG, WIRE_NATIVE}, PLACEMENT(1, 1), {100, 101}, (uint8_t)-27},
+		{{DTYPE_U8, REDUCTION_AVG, WIRE_NATIVE}, PLACEMENT(1, 1), {100, 101}, 100},
+		{{DTYPE_I64, REDUCTION_SUM, WIRE_NATIVE},
 		 PLACEMENT(2),
 		 {INT64_MAX, 1},
 		 (uint64_t)INT64_MIN},
@@ -384,8 +356,8 @@ bf16_wire_error(const struct placement *placement, enum reduction reduction)
 			values[rank][i] = (float)(i % 2 == 0 ? value : fabs(value));
 		}
 	}
-	run_kernels(&(struct reduce_format){DTYPE_F32, reduction, true}, inputs, placement, out,
-		    COUNT);
+	run_kernels(&(struct reduce_format){DTYPE_F32, reduction, WIRE_BF16}, inputs, placement,
+		    out, COUNT);
 	for (size_t i = 0; i < COUNT; i++) {
 		double sum = 0;
 		double magnitudes = 0;
@@ -409,6 +381,71 @@ test_the_bf16_wire_keeps_its_error_bound(void)
 		CU_ASSERT(bf16_wire_error(PLACEMENT(3, 1, 2), reduction) <= 1);
 		CU_ASSERT(bf16_wire_error(PLACEMENT(8, 8, 8, 8, 8, 8, 8, 8), reduction) <= 1);
 	}
+}
+
+/* The worst error, as a share of the documented bound. GCC 12 crashes on fmax() here for arm64. */
+static double
+int8_wire_error(const struct placement *placement, enum reduction reduction)
+{
+	enum { RUNS = 120, MOST_RANKS = 64 };
+	static float values[MOST_RANKS][RUNS][INT8_RUN], out[RUNS][INT8_RUN];
+	const void *inputs[MOST_RANKS];
+	uint32_t ranks = ranks_in(placement);
+	double divisor = reduction == REDUCTION_AVG ? ranks : 1, worst = 0;
+
+	for (uint32_t rank = 0; rank < ranks; rank++) {
+		inputs[rank] = values[rank];
+		for (size_t i = 0; i < (size_t)RUNS * INT8_RUN; i++) {
+			int run = (int)(i / INT8_RUN);
+			double value = ldexp(ordinary_value(), run - 60);
+
+			values[rank][run][i % INT8_RUN] =
+				(float)(run % 2 == 0 ? value : fabs(value));
+		}
+	}
+	run_kernels(&(struct reduce_format){DTYPE_F32, reduction, WIRE_INT8}, inputs, placement,
+		    out, (size_t)RUNS * INT8_RUN);
+	for (size_t run = 0; run < RUNS; run++) {
+		double sums[INT8_RUN] = {0}, peaks = 0;
+
+		for (uint32_t rank = 0; rank < ranks; rank++) {
+			double peak = 0;
+
+			for (size_t i = 0; i < INT8_RUN; i++) {
+				sums[i] += values[rank][run][i] / divisor;
+				peak = MAX(peak, fabsf(values[rank][run][i]) / divisor);
+			}
+			peaks += peak;
+		}
+		for (size_t i = 0; i < INT8_RUN; i++) {
+			worst = MAX(worst, fabs(out[run][i] - sums[i]) /
+						   ((1.0 / 120 + ranks * 0x1p-23) * peaks));
+		}
+	}
+	return worst;
+}
+
+static void
+test_the_int8_wire_keeps_its_error_bound(void)
+{
+	for (enum reduction reduction = REDUCTION_SUM; reduction <= REDUCTION_AVG; reduction++) {
+		double two_hosts = int8_wire_error(PLACEMENT(1, 1), reduction);
+
+		CU_ASSERT(two_hosts > 0.5 && two_hosts <= 1);
+		CU_ASSERT(int8_wire_error(PLACEMENT(3, 1, 2), reduction) <= 1);
+		CU_ASSERT(int8_wire_error(PLACEMENT(8, 8, 8, 8, 8, 8, 8, 8), reduction) <= 1);
+	}
+}
+
+static void
+test_special_values_cross_the_int8_wire_and_spare_their_neighbours(void)
+{
+	const float one[] = {NAN, INFINITY, -INFINITY, INFINITY, 126, -63};
+	const float other[] = {1, 1, 1, -INFINITY, 126, -1};
+	const float expected[] = {NAN, INFINITY, -INFINITY, NAN, 252, -64};
+
+	expect_bits(&(struct reduce_format){DTYPE_F32, REDUCTION_SUM, WIRE_INT8},
+		    (const void *[]){one, other}, PLACEMENT(1, 1), expected, ARRAY_SIZE(expected));
 }
 
 static void
@@ -458,5 +495,7 @@ test_streamed_copies_are_exact(void)
 RUN_TESTS(TEST(test_the_best_instruction_set_is_chosen), TEST(test_every_length),
 	  TEST(test_every_placement), TEST(test_the_most_inputs), TEST(test_every_16_bit_value),
 	  TEST(test_every_rounding_edge_of_the_bf16_wire), TEST(test_known_answers),
-	  TEST(test_the_bf16_wire_keeps_its_error_bound), TEST(test_any_set_bit_is_seen),
-	  TEST(test_streamed_copies_are_exact))
+	  TEST(test_the_bf16_wire_keeps_its_error_bound),
+	  TEST(test_the_int8_wire_keeps_its_error_bound),
+	  TEST(test_special_values_cross_the_int8_wire_and_spare_their_neighbours),
+	  TEST(test_any_set_bit_is_seen), TEST(test_streamed_copies_are_exact))

@@ -1,9 +1,10 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* Replays the stock client's traffic through sml's worker, and through the software switch. */
-#include "core/util.h"
 #include "tests/switchml/rig.h"
 #include "tests/unit/harness.h"
+#include "util/util.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #define MAX_FRAMES 512
@@ -177,7 +178,7 @@ replay_rank(const struct capture *capture, const struct recording *recording, ui
 	for (uint32_t t = 0; t < threads; t++) {
 		CU_ASSERT(replays[t].next_request > 0);
 		CU_ASSERT_PTR_NULL(next_frame(recording, &replays[t].next_request, rank, t, true));
-		switchml_worker_destroy(replays[t].thread.worker);
+		free(replays[t].thread.worker);
 	}
 }
 

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* Session set-up against the software controller, on loopback. */
-#include "control/switchml_rpc.h"
+#include "switchml/rpc.h"
 #include "tests/switchml/rig.h"
 #include "tests/unit/harness.h"
 #include "tools/switchml/controller.h"

@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* Workers and the software switch on a simulated wire, in virtual time. */
-#include "core/util.h"
 #include "ipc/clock.h"
-#include "proto/switchml_probe.h"
+#include "switchml/switchml.h"
 #include "tests/switchml/rig.h"
 #include "tests/unit/harness.h"
+#include "util/util.h"
 
 #include <errno.h>
 #include <float.h>
@@ -83,7 +83,7 @@ close_sim(void)
 {
 	for (struct rig_thread *thread = sim.threads[0]; thread != NULL;
 	     thread = thread_after(thread)) {
-		switchml_worker_destroy(thread->worker);
+		free(thread->worker);
 	}
 	switch_model_destroy(sim.model);
 }
@@ -309,13 +309,13 @@ send_probe(uint32_t rank, struct switchml_shape shape)
 	return sim.reply_count;
 }
 
-static enum switchml_probe_verdict
+static enum switchml_probe
 judge_reply(size_t index)
 {
 	const struct packet packet = {.data = (uint8_t *)&sim.replies[index].header,
 				      .bytes = switchml_payload_bytes(sim.shape.packet_elements)};
 
-	return switchml_probe_judge(&sim.shape, 0, &packet);
+	return switchml_probe_check(&sim.shape, 0, &packet);
 }
 
 static void
@@ -325,7 +325,7 @@ test_probe_needs_all_workers_once_and_is_then_answered_to_each_alone(void)
 	CU_ASSERT_EQUAL(send_probe(0, sim.shape), 0);
 	CU_ASSERT_EQUAL(send_probe(1, sim.shape), 2);
 	run_mixed_jobs(10);
-	CU_ASSERT_EQUAL(judge_reply(0), SWITCHML_PROBE_UNRELATED);
+	CU_ASSERT_EQUAL(judge_reply(0), SWITCHML_PROBE_UNANSWERED);
 	CU_ASSERT_EQUAL(send_probe(0, sim.shape), 1);
 	CU_ASSERT_EQUAL(judge_reply(0), SWITCHML_PROBE_RIGHT);
 	close_sim();
@@ -376,18 +376,27 @@ test_short_silences_do_not_flood_a_slow_switch(void)
 }
 
 static void
-test_shapes_that_a_switch_cannot_serve_are_refused(void)
+test_groups_that_a_switch_cannot_serve_are_refused(void)
 {
-	static const struct switchml_shape fit[] = {{32, 1, 4096, 64}, {16, 16, 256, 256}};
-	static const struct switchml_shape unfit[] = {
-		{33, 1, 4, 64}, {17, 1, 4, 256}, {2, 1, 4, 128}, {2, 1, 8192, 64}, {2, 4, 0, 64},
-	};
-	struct error error;
+	static const struct {
+		uint32_t hosts, stock_workers, packet_elements;
+		int code;
+	} groups[] = {{32, 0, 64, 0},
+		      {16, 0, 256, 0},
+		      {33, 0, 64, -ECONNREFUSED},
+		      {17, 0, 256, -ECONNREFUSED},
+		      {2, 15, 256, -ECONNREFUSED}};
 
-	for (size_t i = 0; i < ARRAY_SIZE(fit); i++)
-		CU_ASSERT_FALSE(switchml_shape_check(&fit[i], &error));
-	for (size_t i = 0; i < ARRAY_SIZE(unfit); i++)
-		CU_ASSERT(switchml_shape_check(&unfit[i], &error) < 0);
+	for (size_t i = 0; i < ARRAY_SIZE(groups); i++) {
+		struct switchml_plan plan = {true, true,
+					     .settings = {1, 4, groups[i].packet_elements, 4000,
+							  groups[i].stock_workers}};
+		struct plan message = {0};
+		struct error error;
+
+		CU_ASSERT_EQUAL(switchml_plan_decide(&plan, groups[i].hosts, &message, &error),
+				groups[i].code);
+	}
 }
 
 RUN_TESTS(TEST(test_300_mixed_jobs_stay_within_the_bound_with_and_without_loss),
@@ -400,4 +409,4 @@ RUN_TESTS(TEST(test_300_mixed_jobs_stay_within_the_bound_with_and_without_loss),
 	  TEST(test_probe_notices_a_worker_with_other_settings),
 	  TEST(test_resends_back_off_while_the_switch_is_silent),
 	  TEST(test_short_silences_do_not_flood_a_slow_switch),
-	  TEST(test_shapes_that_a_switch_cannot_serve_are_refused))
+	  TEST(test_groups_that_a_switch_cannot_serve_are_refused))

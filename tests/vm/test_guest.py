@@ -2,7 +2,6 @@
 """The Debian package on real drivers. A class has one guest, and its tests build on each other."""
 
 import os
-import shutil
 import subprocess
 
 import lab
@@ -14,13 +13,6 @@ CONFIG = "/etc/sml/smld.conf"
 SOCKET = "/run/sml/smld.sock"
 SECOND_SOCKET = "/run/sml/smld@nic2.sock"
 HUGEPAGES = "cat /proc/sys/vm/nr_hugepages"
-
-
-@pytest.fixture(scope="session", autouse=True)
-def _wires():
-    shutil.rmtree(lab.LOGS, ignore_errors=True)
-    lab.LOGS.mkdir(parents=True)
-    lab.make_taps()
 
 
 def privileges(guest, socket=SOCKET):

@@ -44,6 +44,16 @@ extern const struct collective collectives[];
 extern const struct type types[];
 extern const struct operation operations[];
 
+static inline const struct type *
+type_of(enum sml_dtype id)
+{
+	const struct type *type = types;
+
+	while (type->id != id)
+		type++;
+	return type;
+}
+
 static inline bool
 collective_has_root(const struct collective *collective)
 {

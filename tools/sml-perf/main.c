@@ -20,8 +20,8 @@ run_sizes(struct session *session, struct report *report, const struct type *typ
 {
 	const struct options *options = session->options;
 	size_t runs = collective_is_split(options->collective) ? (size_t)session->size : 1;
-	struct pattern *pattern =
-		pattern_create(options, type, operation, session->rank, session->size);
+	struct pattern *pattern = pattern_create(options, type, operation, session->rank,
+						 session->size, &session->order);
 
 	for (size_t bytes = options->min_bytes; bytes <= options->max_bytes;
 	     bytes = next_size(options, bytes)) {

@@ -60,13 +60,15 @@ session_open(struct session *session, const struct options *options)
 	must(sml_connect(NULL, &session->client));
 	opts.timeout_ms = options->timeout_ms;
 	if (options->wire_given)
-		opts.wire = options->bf16_wire ? SML_WIRE_BF16 : SML_WIRE_EXACT;
+		opts.wire = options->wire;
 	must(sml_group_join(session->client, &opts, &session->group));
 	session->rank = sml_group_rank(session->group);
 	session->size = sml_group_size(session->group);
 	if (options->root >= session->size)
 		fatal(EXIT_USAGE, "--root %d is not among the %d ranks", options->root,
 		      session->size);
+	if (options->distribution != DISTRIBUTION_WHOLE)
+		order_discover(&session->order, session->group);
 
 	if (bytes < BATCH_BYTES)
 		bytes = BATCH_BYTES;
@@ -79,6 +81,7 @@ void
 session_close(struct session *session)
 {
 	must(sml_group_leave(session->group));
+	order_free(&session->order);
 	buffer_free(&session->in);
 	buffer_free(&session->out);
 	sml_disconnect(session->client);
@@ -250,7 +253,9 @@ summarize(const struct trial *trial, double *times_us)
 		.p90_us = percentile(times_us, count, 90),
 		.p99_us = percentile(times_us, count, 99),
 		.max_us = times_us[count - 1],
-		/* The sum came through the very code in doubt, so it must not hide our own count.
+		/*
+		 * The total was summed by sml, which is under test, so it may not lower this rank's
+		 * own count.
 		 */
 		.wrong = wrong > trial->wrong ? wrong : trial->wrong,
 	};

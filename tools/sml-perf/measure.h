@@ -11,6 +11,7 @@ struct session {
 	sml_group *group;
 	int rank;
 	int size;
+	struct order order;   /* empty for whole numbers */
 	void *stream;	      /* with device memory */
 	void *receive_stream; /* behind its send on one stream, no receive of a ring would start */
 	struct buffer in;

@@ -48,10 +48,13 @@ static const char help[] =
 	"\n"
 	"Others:\n"
 	"  --json                  an object a line, with percentiles\n"
-	"  --wire exact|bf16       how float sums travel ($SML_WIRE, else exact)\n"
+	"  --wire exact|bf16|int8  how float sums travel ($SML_WIRE, else exact)\n"
 	"  --memory heap|malloc    from sml_alloc (default), or ordinary memory\n"
 	"  --device cpu|cuda       cuda: memory of GPU number $LOCAL_RANK\n"
 	"  --placement out|in|both out of place, in place, or both (default)\n"
+	"  --distribution NAME     of floats: whole (numbers; default), normal (like\n"
+	"                          gradients), autocast (those, rounded to bf16) or\n"
+	"                          random (bits, which cannot be packed)\n"
 	"  --zeros PERCENT         of the data is zero, in the same runs on every rank\n"
 	"  --zero-run SIZE         the length of such a run (64K)\n"
 	"  -h, --help, --version\n";
@@ -62,6 +65,7 @@ enum {
 	OPTION_MEMORY,
 	OPTION_DEVICE,
 	OPTION_PLACEMENT,
+	OPTION_DISTRIBUTION,
 	OPTION_ZEROS,
 	OPTION_ZERO_RUN,
 	OPTION_VERSION,
@@ -92,6 +96,7 @@ static const struct option long_options[] = {
 	{"memory", required_argument, NULL, OPTION_MEMORY},
 	{"device", required_argument, NULL, OPTION_DEVICE},
 	{"placement", required_argument, NULL, OPTION_PLACEMENT},
+	{"distribution", required_argument, NULL, OPTION_DISTRIBUTION},
 	{"zeros", required_argument, NULL, OPTION_ZEROS},
 	{"zero-run", required_argument, NULL, OPTION_ZERO_RUN},
 	{"version", no_argument, NULL, OPTION_VERSION},
@@ -99,6 +104,8 @@ static const struct option long_options[] = {
 };
 
 const char *const memory_kind_names[] = {"heap", "malloc", "cuda"};
+const char *const distribution_names[] = {"whole", "normal", "autocast", "random"};
+const char *const wire_names[] = {[SML_WIRE_EXACT] = "exact", "bf16", "int8"};
 
 static _Noreturn void
 refuse(int option, const char *text, const char *expected)
@@ -284,7 +291,7 @@ apply_option(struct options *options, int option, const char *text, bool *on_gpu
 		break;
 	case OPTION_WIRE:
 		options->wire_given = true;
-		options->bf16_wire = parse_choice(option, text, "exact|bf16");
+		options->wire = SML_WIRE_EXACT + parse_choice(option, text, "exact|bf16|int8");
 		break;
 	case OPTION_MEMORY:
 		options->memory = parse_choice(option, text, "heap|malloc");
@@ -294,6 +301,9 @@ apply_option(struct options *options, int option, const char *text, bool *on_gpu
 		break;
 	case OPTION_PLACEMENT:
 		options->placement = parse_choice(option, text, "out|in|both");
+		break;
+	case OPTION_DISTRIBUTION:
+		options->distribution = parse_choice(option, text, "whole|normal|autocast|random");
 		break;
 	case OPTION_ZEROS:
 		options->zero_share = parse_percent(option, text);
@@ -309,7 +319,9 @@ apply_option(struct options *options, int option, const char *text, bool *on_gpu
 	}
 }
 
-/* A bound that was left out follows the other one past the default. */
+/*
+ * If only one of the smallest and the largest size is given, the other's default moves to fit it.
+ */
 static void
 settle_sizes(struct options *options)
 {
@@ -335,6 +347,11 @@ settle_combination(struct options *options)
 	    !operation_suits(options->operation, options->type))
 		fatal(EXIT_USAGE, "-o %s needs an integer type, such as -d int32",
 		      options->operation->name);
+	if (options->distribution == DISTRIBUTION_RANDOM && options->check &&
+	    (options->fixed_point || options->wire == SML_WIRE_INT8) &&
+	    options->collective->source == SOURCE_REDUCTION)
+		fatal(EXIT_USAGE, "sums of random bits cannot be checked on the int8 wire or with "
+				  "a switch; add -c 0");
 	if (!options->collective->in_place) {
 		if (options->placement == IN_PLACE)
 			fatal(EXIT_USAGE, "%s cannot run in place", options->collective->name);
@@ -342,10 +359,20 @@ settle_combination(struct options *options)
 	}
 }
 
+static enum sml_wire
+wire_from_environment(void)
+{
+	const char *name = getenv("SML_WIRE");
+
+	for (enum sml_wire wire = SML_WIRE_BF16; name != NULL && wire <= SML_WIRE_INT8; wire++)
+		if (strcmp(name, wire_names[wire]) == 0)
+			return wire;
+	return SML_WIRE_EXACT;
+}
+
 void
 options_parse(int argc, char **argv, struct options *options)
 {
-	const char *wire = getenv("SML_WIRE");
 	const char *switchml = getenv("SML_SWITCHML");
 	bool on_gpu = false;
 	int option;
@@ -366,7 +393,7 @@ options_parse(int argc, char **argv, struct options *options)
 		.placement = BOTH_PLACEMENTS,
 		.zero_run_bytes = 64 * KIB,
 		.check = true,
-		.bf16_wire = wire != NULL && strcmp(wire, "bf16") == 0,
+		.wire = wire_from_environment(),
 		.fixed_point =
 			switchml != NULL && *switchml != '\0' && strcmp(switchml, "off") != 0,
 	};

@@ -5,12 +5,20 @@
 #include "catalog.h"
 
 enum memory_kind { MEMORY_HEAP, MEMORY_MALLOC, MEMORY_CUDA };
+enum distribution {
+	DISTRIBUTION_WHOLE,
+	DISTRIBUTION_NORMAL,
+	DISTRIBUTION_AUTOCAST,
+	DISTRIBUTION_RANDOM
+};
 enum placement { OUT_OF_PLACE, IN_PLACE, BOTH_PLACEMENTS };
 
 /* How the ranks' times for one iteration become one. The values are those of -a. */
 enum average { AVERAGE_RANK_0, AVERAGE_MEAN, AVERAGE_MIN, AVERAGE_MAX };
 
 extern const char *const memory_kind_names[];
+extern const char *const distribution_names[];
+extern const char *const wire_names[];
 
 struct options {
 	const struct collective *collective;
@@ -29,11 +37,12 @@ struct options {
 	enum average average;
 	enum memory_kind memory;
 	enum placement placement;
+	enum distribution distribution;
+	enum sml_wire wire;
 	double zero_share; /* 0 to 1 */
 	size_t zero_run_bytes;
 	bool check;
 	bool json;
-	bool bf16_wire;
 	bool wire_given;  /* if not, the library reads and judges $SML_WIRE too */
 	bool fixed_point; /* f32 sums may pass through a SwitchML switch */
 };

@@ -13,13 +13,16 @@
 #define PHASE_PER_RANK 4099
 #define GOLDEN_RATIO UINT64_C(0x9e3779b97f4a7c15) /* its fraction, in 64 bits */
 
-#define BF16_PRECISION 8
+#define INT8_ERROR 0x1p-6	   /* of the largest result, with the roundings of bf16 */
+#define LARGEST_NORMAL 6.7	   /* that 32 random bits can give */
 #define FIXED_POINT_PRECISION 16   /* sums this small pass through a switch almost unchanged... */
 #define FIXED_POINT_TOLERANCE 0.25 /* ...and distinct ones differ by 1 */
 #define MAX_ADDENDS 64		   /* of one element: more would leave bf16 too few values */
 
 struct pattern {
 	const struct type *type;
+	const struct type *wire; /* of partial results */
+	enum distribution distribution;
 	enum sml_op op;
 	int rank;
 	int size;
@@ -50,7 +53,10 @@ random_bits(int rank, size_t index)
 	return bits ^ bits >> 31;
 }
 
-/* Where all ranks' values would overflow or cancel, two ranks take turns to give an element's. */
+/*
+ * Where the values of all ranks would overflow or cancel, only two ranks contribute to each
+ * element, and which two changes with the element.
+ */
 static bool
 has_turn(const struct pattern *pattern, int rank, size_t index)
 {
@@ -110,6 +116,46 @@ float_result(const struct pattern *pattern, size_t index)
 	return pattern->op == SML_AVG ? result / pattern->size : result;
 }
 
+/* By Box and Muller. Its exponents and mantissas pack as those of real gradients do. */
+static double
+normal_value(uint64_t bits)
+{
+	double radius = sqrt(-2 * log(((double)(bits >> 32) + 1) * 0x1p-32));
+
+	return radius * cos(2 * M_PI * (uint32_t)bits * 0x1p-32);
+}
+
+static void
+store_sample(const struct pattern *pattern, int rank, size_t index, void *element)
+{
+	uint64_t bits = random_bits(rank, index);
+
+	if (pattern->distribution == DISTRIBUTION_RANDOM) {
+		memcpy(element, &bits, pattern->type->bytes);
+		return;
+	}
+
+	double value = normal_value(bits);
+
+	if (pattern->distribution == DISTRIBUTION_AUTOCAST)
+		value = number_round(type_of(SML_BF16), value);
+	number_store_float(pattern->type, value, element);
+}
+
+/* inputs has room for a value of each rank. */
+static double
+sample_result(const struct pattern *pattern, const struct order *order, size_t index,
+	      double *inputs)
+{
+	for (int rank = 0; rank < pattern->size; rank++) {
+		uint64_t element;
+
+		store_sample(pattern, rank, index, &element);
+		inputs[rank] = number_load_float(pattern->type, &element);
+	}
+	return reference_reduce(order, pattern->op, pattern->wire, inputs);
+}
+
 static int64_t
 integer_input(const struct pattern *pattern, int rank, size_t index)
 {
@@ -157,6 +203,17 @@ integer_result(const struct pattern *pattern, size_t index)
 	return pattern->op == SML_AVG ? result / pattern->size : result;
 }
 
+/* Of a sum or an average. */
+static double
+largest_result(const struct pattern *pattern)
+{
+	double addend = pattern->distribution == DISTRIBUTION_WHOLE
+				? (double)largest_addend(pattern)
+				: LARGEST_NORMAL;
+
+	return pattern->op == SML_AVG ? addend : addend * pattern->size;
+}
+
 static void
 settle_precision(struct pattern *pattern, const struct options *options)
 {
@@ -165,12 +222,28 @@ settle_precision(struct pattern *pattern, const struct options *options)
 	pattern->precision = pattern->type->precision;
 	if (!pattern->reduces || !adds || pattern->precision == 0)
 		return;
+	if (pattern->type->id == SML_F32 && options->wire == SML_WIRE_BF16)
+		pattern->wire = type_of(SML_BF16);
+	if (options->wire == SML_WIRE_INT8 &&
+	    (pattern->type->id == SML_F32 || pattern->type->id == SML_BF16)) {
+		pattern->tolerance =
+			INT8_ERROR * (order_has_racks() ? 1.5 : 1) * largest_result(pattern);
+		return;
+	}
+	if (pattern->distribution != DISTRIBUTION_WHOLE) {
+		/* The bound of docs/switchml.md, and as much again for the reference's roundings.
+		 */
+		if (pattern->wire->id == SML_F32 && options->fixed_point)
+			pattern->tolerance = 2 * (pattern->size * 0x1p-31 + 0x1p-22) *
+					     pattern->size * largest_result(pattern);
+		return;
+	}
 	if (pattern->type->id == SML_F32 && options->fixed_point) {
 		pattern->precision = FIXED_POINT_PRECISION;
 		pattern->tolerance = FIXED_POINT_TOLERANCE;
 	}
-	if (pattern->type->id == SML_F32 && options->bf16_wire)
-		pattern->precision = BF16_PRECISION;
+	if (pattern->wire != pattern->type)
+		pattern->precision = pattern->wire->precision;
 	/* Division rounds, and for f16 once more on each host. */
 	if (pattern->op == SML_AVG)
 		pattern->tolerance =
@@ -180,13 +253,16 @@ settle_precision(struct pattern *pattern, const struct options *options)
 
 struct pattern *
 pattern_create(const struct options *options, const struct type *type,
-	       const struct operation *operation, int rank, int size)
+	       const struct operation *operation, int rank, int size, const struct order *order)
 {
 	struct pattern *pattern = must_allocate(1, sizeof(*pattern));
+	double *inputs = must_allocate((size_t)size, sizeof(*inputs));
 	bool reduces = options->collective->source == SOURCE_REDUCTION;
 
 	*pattern = (struct pattern){
 		.type = type,
+		.wire = type,
+		.distribution = options->distribution,
 		.op = operation->id,
 		.rank = rank,
 		.size = reduces ? size : 1,
@@ -203,14 +279,20 @@ pattern_create(const struct options *options, const struct type *type,
 		char *reduced = pattern->reduced + i * type->bytes;
 		int table = reduces ? rank : 0;
 
-		if (type->precision > 0) {
+		if (type->precision == 0) {
+			number_store_integer(type, integer_input(pattern, table, i), input);
+			number_store_integer(type, integer_result(pattern, i), reduced);
+		} else if (options->distribution == DISTRIBUTION_WHOLE) {
 			number_store_float(type, float_input(pattern, table, i), input);
 			number_store_float(type, float_result(pattern, i), reduced);
 		} else {
-			number_store_integer(type, integer_input(pattern, table, i), input);
-			number_store_integer(type, integer_result(pattern, i), reduced);
+			store_sample(pattern, table, i, input);
+			if (reduces)
+				number_store_float(type, sample_result(pattern, order, i, inputs),
+						   reduced);
 		}
 	}
+	free(inputs);
 	return pattern;
 }
 

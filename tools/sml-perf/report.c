@@ -23,12 +23,6 @@ prints_table(const struct session *session)
 }
 
 static const char *
-wire_name(const struct options *options)
-{
-	return options->bf16_wire ? "bf16" : "exact";
-}
-
-static const char *
 operation_name(const struct options *options, const struct row *row)
 {
 	return options->collective->source == SOURCE_REDUCTION ? row->operation->name : "none";
@@ -67,7 +61,7 @@ report_begin(struct report *report, const struct session *session)
 		return;
 	printf("# sml-perf %s: %s, ranks %d, hosts %d, %s memory, %s wire\n", sml_version(),
 	       options->collective->name, session->size, sml_group_hosts(session->group),
-	       memory_kind_names[options->memory], wire_name(options));
+	       memory_kind_names[options->memory], wire_names[options->wire]);
 	printf("# Times are medians of %zu iterations, after %zu to warm up.\n#\n",
 	       options->iterations, options->warmup_iterations);
 	printf("#%74s%31s\n", "out-of-place", "in-place");
@@ -143,11 +137,12 @@ print_json_row(const struct session *session, const struct row *row,
 
 	printf("{\"collective\": \"%s\", \"bytes\": %zu, \"count\": %zu, \"type\": \"%s\", "
 	       "\"op\": \"%s\", \"root\": %d, \"ranks\": %d, \"hosts\": %d, \"memory\": \"%s\", "
-	       "\"wire\": \"%s\", \"iterations\": %zu, \"in_place\": %s",
+	       "\"wire\": \"%s\", \"distribution\": \"%s\", \"iterations\": %zu, \"in_place\": %s",
 	       options->collective->name, row->bytes, row->count, row->type->name,
 	       operation_name(options, row), shown_root(options), session->size,
 	       sml_group_hosts(session->group), memory_kind_names[options->memory],
-	       wire_name(options), options->iterations, first == IN_PLACE ? "true" : "false");
+	       wire_names[options->wire], distribution_names[options->distribution],
+	       options->iterations, first == IN_PLACE ? "true" : "false");
 	print_json_times("", session, row, &measurements[first]);
 	if (options->placement == BOTH_PLACEMENTS)
 		print_json_times("in_place_", session, row, &measurements[IN_PLACE]);

@@ -10,11 +10,13 @@
 #include <errno.h>
 #include <limits.h>
 #include <poll.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
+#define LISTENING " 00010000 " /* the flags of such a socket in /proc/net/unix */
 #define READ_BYTES 65536
 #define MAX_LINE_BYTES ((size_t)256 << 20)
 
@@ -65,7 +67,7 @@ connect_socket(struct stats *stats)
 	stats->fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
 	if (stats->fd < 0 ||
 	    setsockopt(stats->fd, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof(limit)) < 0 ||
-	    connect(stats->fd, (struct sockaddr *)&address, sizeof(address)) < 0) {
+	    connect(stats->fd, (struct sockaddr *)&address, (socklen_t)result) < 0) {
 		return -errno;
 	}
 	return 0;
@@ -196,12 +198,52 @@ report(const struct stats *stats, int result)
 	}
 }
 
+/* Counts the private daemons that this user may ask, and lists their sockets. */
+static int
+list_private(char *names, size_t bytes)
+{
+	FILE *sockets = fopen("/proc/net/unix", "re");
+	char line[512], prefix[64];
+	int count = 0;
+
+	snprintf(prefix, sizeof(prefix),
+		 geteuid() == 0 ? IPC_PRIVATE_PREFIX : IPC_PRIVATE_PREFIX "%u/", geteuid());
+	while (sockets != NULL && fgets(line, sizeof(line), sockets) != NULL) {
+		char *name = strstr(line, prefix),
+		     *end = name != NULL ? strstr(name, IPC_STATS_SUFFIX "\n") : NULL;
+
+		if (end != NULL && strstr(line, LISTENING) != NULL &&
+		    (size_t)(end - name) == strspn(name, IPC_PRIVATE_PREFIX "0123456789abcdef")) {
+			snprintf(names + strlen(names), bytes - strlen(names), "%s%.*s",
+				 count++ > 0 ? ", " : "", (int)(end - name), name);
+		}
+	}
+	if (sockets != NULL) {
+		fclose(sockets);
+	}
+	return count;
+}
+
 int
 stats_open(const char *socket_path, struct stats **stats)
 {
-	int status;
+	const char *choice = getenv("SML_DAEMON");
+	char names[1024] = "";
+	int status, count = 0;
 
-	*stats = create(socket_path);
+	if (strcmp(socket_path, IPC_DEFAULT_SOCKET) == 0 &&
+	    (choice == NULL || strcmp(choice, "service") != 0) &&
+	    (access(socket_path, F_OK) != 0 ||
+	     (choice != NULL && strcmp(choice, "private") == 0))) {
+		count = list_private(names, sizeof(names));
+	}
+	if (count > 1) {
+		*stats = NULL;
+		return fail(EXIT_USAGE,
+			    "%d private daemons run here; choose one with --socket: %s.", count,
+			    names);
+	}
+	*stats = create(count == 1 ? names : socket_path);
 	status = report(*stats, connect_socket(*stats));
 	if (status != EXIT_OK) {
 		stats_close(*stats);

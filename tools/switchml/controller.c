@@ -5,7 +5,7 @@
  */
 #include "tools/switchml/controller.h"
 
-#include "control/switchml_grpc.h"
+#include "tools/switchml/grpc_server.h"
 
 #include <event2/listener.h>
 #include <stdlib.h>
@@ -28,7 +28,7 @@ struct waiter {
 struct client {
 	LIST_ENTRY(client) link;
 	struct controller *controller;
-	struct grpc *grpc;
+	struct grpc_server *grpc;
 	LIST_HEAD(, waiter) waiters;
 };
 
@@ -153,29 +153,29 @@ serve_udp_session(struct client *client, int32_t call, const uint64_t *fields)
 }
 
 static void
-on_request(void *context, struct grpc *grpc, const struct grpc_event *event)
+on_request(void *context, int32_t call, const char *method, const struct rpc_message *request)
 {
 	struct client *client = context;
 	const struct controller *controller = client->controller;
 
-	if (controller->observer != NULL)
-		controller->observer(controller->observer_context, event->method, &event->message);
+	if (controller->observer != NULL && request != NULL)
+		controller->observer(controller->observer_context, method, request);
 	if (controller->mood == CONTROLLER_MUTE)
 		return;
-	if (event->failure != NULL)
-		grpc_refuse(grpc, event->call, GRPC_INVALID_ARGUMENT);
-	else if (strcmp(event->method, RPC_BARRIER) == 0)
-		serve_barrier(client, event->call, event->message.fields);
-	else if (strcmp(event->method, RPC_BROADCAST) == 0)
-		serve_broadcast(client, event->call, event->message.fields);
-	else if (strcmp(event->method, RPC_UDP_SESSION) == 0)
-		serve_udp_session(client, event->call, event->message.fields);
+	if (request == NULL)
+		grpc_refuse(client->grpc, call, GRPC_INVALID_ARGUMENT);
+	else if (strcmp(method, RPC_BARRIER) == 0)
+		serve_barrier(client, call, request->fields);
+	else if (strcmp(method, RPC_BROADCAST) == 0)
+		serve_broadcast(client, call, request->fields);
+	else if (strcmp(method, RPC_UDP_SESSION) == 0)
+		serve_udp_session(client, call, request->fields);
 	else
-		grpc_refuse(grpc, event->call, GRPC_UNIMPLEMENTED);
+		grpc_refuse(client->grpc, call, GRPC_UNIMPLEMENTED);
 }
 
 static void
-drop_client(void *context, struct grpc *grpc, const char *reason)
+drop_client(void *context)
 {
 	struct client *client = context;
 	struct waiter *next;
@@ -184,7 +184,7 @@ drop_client(void *context, struct grpc *grpc, const char *reason)
 		next = LIST_NEXT(waiter, link);
 		free(waiter);
 	}
-	grpc_close(grpc);
+	grpc_server_close(client->grpc);
 	LIST_REMOVE(client, link);
 	free(client);
 }
@@ -193,16 +193,13 @@ static void
 on_connection(struct evconnlistener *listener, evutil_socket_t fd, struct sockaddr *peer,
 	      int peer_bytes, void *argument)
 {
-	static const struct grpc_handlers handlers = {on_request, drop_client};
+	static const struct grpc_service service = {on_request, drop_client};
 	struct controller *controller = argument;
 	struct client *client = allocate(sizeof(*client));
 
 	client->controller = controller;
-	client->grpc = grpc_accept(evconnlistener_get_base(listener), fd, &handlers, client);
-	if (client->grpc != NULL)
-		LIST_INSERT_HEAD(&controller->clients, client, link);
-	else
-		free(client);
+	client->grpc = grpc_accept(evconnlistener_get_base(listener), fd, &service, client);
+	LIST_INSERT_HEAD(&controller->clients, client, link);
 }
 
 struct controller *
@@ -236,7 +233,7 @@ controller_destroy(struct controller *controller)
 	for (struct client *client = LIST_FIRST(&controller->clients); client != NULL;
 	     client = next) {
 		next = LIST_NEXT(client, link);
-		drop_client(client, client->grpc, NULL);
+		drop_client(client);
 	}
 	for (struct broadcast *broadcast = TAILQ_FIRST(&controller->broadcasts); broadcast != NULL;
 	     broadcast = next_broadcast) {

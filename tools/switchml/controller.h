@@ -2,7 +2,7 @@
 /* The gRPC service of SwitchML's controller, in front of a software switch. */
 #pragma once
 
-#include "control/switchml_rpc.h"
+#include "switchml/rpc.h"
 #include "tools/switchml/model.h"
 
 enum controller_mood {

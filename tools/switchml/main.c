@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* sml-switch: a SwitchML switch and its controller in software, for trials and tests. */
-#include "core/util.h"
 #include "sml.h"
 #include "tools/switchml/controller.h"
+#include "util/util.h"
 
 #include <arpa/inet.h>
 #include <err.h>

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "tools/switchml/model.h"
 
-#include "core/util.h"
+#include "util/util.h"
 
 #include <stdbool.h>
 #include <stdlib.h>
@@ -26,7 +26,7 @@ struct switch_model {
 	void *context;
 	struct worker workers[SWITCHML_MAX_WORKERS];
 	struct set_state sets[SWITCHML_SLOTS][2];
-	uint32_t sums[SWITCHML_SLOTS][2][SWITCHML_LARGE_ELEMENTS]; /* stale while nobody is seen */
+	uint32_t sums[SWITCHML_SLOTS][2][SWITCHML_LARGE_ELEMENTS]; /* valid once `seen` is set */
 };
 
 struct switch_model *

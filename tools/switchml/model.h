@@ -2,8 +2,8 @@
 /* The data plane of SwitchML's P4 program, in software: Ethernet frames in and out, and no I/O. */
 #pragma once
 
-#include "control/switchml_session.h"
-#include "core/switchml_wire.h"
+#include "switchml/session.h"
+#include "switchml/wire.h"
 
 #include <netinet/ip.h>
 #include <netinet/udp.h>

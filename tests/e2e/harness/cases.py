@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Collective calls described as data, run by real ranks and compared bit for bit with NumPy."""
 
+import itertools
 import zlib
 from dataclasses import dataclass
 
@@ -40,6 +41,7 @@ class Case:
     zeros: str | None = (
         None  # long runs of zeros, at the "same" places on each rank or at its "own"
     )
+    gradients: bool = False  # floats that can be packed
     seed: int = 0
 
     def pair_count(self, source, target):
@@ -55,7 +57,8 @@ class Case:
         count = self.count
         if self.collective in ("reduce_scatter", "scatter", "alltoall", "alltoallv"):
             count = sum(self.pair_count(rank, target) for target in range(size))
-        array = reference.random_array([zlib.crc32(repr(self).encode()), rank], count, self.dtype)
+        make = reference.gradient_array if self.gradients else reference.random_array
+        array = make([zlib.crc32(repr(self).encode()), rank], count, self.dtype)
         if self.zeros:
             run = np.arange(count) // ZERO_RUN + (rank if self.zeros == "own" else 0)
             array[run % 4 != 1] = 0
@@ -71,12 +74,19 @@ class Case:
             return sum(self.pair_count(source, rank) for source in range(size))
         return self.count
 
-    def expected(self, placement, bf16_wire):
+    def expected(self, placement, wire):
         """Each rank's output, or None."""
         size = len(placement)
         inputs = [self.input_of(rank, size) for rank in range(size)]
         if self.collective in REDUCING:
-            whole = reference.reduce(inputs, placement, self.dtype, self.op, bf16_wire)
+            # The int8 wire's runs start anew in each rank's part.
+            parts = size if self.collective == "reduce_scatter" else 1
+            whole = np.concatenate(
+                [
+                    reference.reduce(part, placement, self.dtype, self.op, wire)
+                    for part in zip(*(np.split(each, parts) for each in inputs), strict=True)
+                ]
+            )
         elif self.collective in ("broadcast", "scatter"):
             whole = inputs[self.root % size]
         else:
@@ -96,6 +106,47 @@ class Case:
             return whole
 
         return [output(rank) for rank in range(size)]
+
+
+def varied(calls):
+    """Cases from dicts of fields, which take turns at each kind of buffer and root."""
+    buffers = itertools.cycle(itertools.product(MEMORIES, [False, True], [False, True]))
+    return [
+        Case(
+            **call,
+            root=index,
+            seed=index,
+            memory=memory,
+            in_place=in_place and call["collective"] != "alltoallv",
+            misaligned=misaligned,
+        )
+        for index, (call, (memory, in_place, misaligned)) in enumerate(
+            zip(calls, buffers, strict=False)
+        )
+    ]
+
+
+def every_reduction(count, collectives=("allreduce",)):
+    pairs = itertools.product(collectives, reference.REDUCTIONS)
+    return varied(
+        {"collective": collective, "dtype": dtype, "op": op, "count": count + index}
+        for index, (collective, (dtype, op)) in enumerate(pairs)
+    )
+
+
+def every_collective(*counts):
+    pairs = itertools.product(counts, COLLECTIVES)
+    return varied(
+        {"collective": collective, "count": count, "dtype": dtype}
+        for (count, collective), dtype in zip(pairs, itertools.cycle(Dtype))
+    )
+
+
+def packable(count, dtypes=(Dtype.F32, Dtype.BF16, Dtype.F16), collectives=COLLECTIVES):
+    return varied(
+        {"collective": collective, "dtype": dtype, "count": count, "gradients": True}
+        for collective, dtype in itertools.product(collectives, dtypes)
+    )
 
 
 class GuardedBuffer:
@@ -190,9 +241,9 @@ def run_cases(client, group, cases, in_flight=1):
     return outputs
 
 
-def assert_outputs(cases, outputs_by_rank, placement, bf16_wire=False):
+def assert_outputs(cases, outputs_by_rank, placement, wire=Wire.EXACT):
     for index, case in enumerate(cases):
-        for rank, expected in enumerate(case.expected(placement, bf16_wire)):
+        for rank, expected in enumerate(case.expected(placement, wire)):
             actual = outputs_by_rank[rank][index]
             if expected is None:
                 continue
@@ -215,17 +266,22 @@ class CaseJob:
     def __init__(self, cluster, cases, *, placement=None, in_flight=1, **opts):
         self._cases = cases
         self._placement = placement or cluster.placement
-        self._bf16_wire = opts.get("wire") == Wire.BF16
+        self._wire = opts.get("wire", Wire.EXACT)
         self._job = RankJob(cluster, _rank_main, cases, in_flight, opts, placement=placement)
         self._job.wait_for("joined")
 
     def start(self):
         self._job.resume("joined")
 
-    def check(self):
+    def outputs(self):
+        """Each rank's, unchecked."""
         self.start()
-        assert_outputs(self._cases, self._job.results(), self._placement, self._bf16_wire)
+        outputs = self._job.results()
         self._job.job.close()
+        return outputs
+
+    def check(self):
+        assert_outputs(self._cases, self.outputs(), self._placement, self._wire)
 
 
 def check_cases(cluster, cases, **options):

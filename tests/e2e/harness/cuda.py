@@ -12,10 +12,11 @@ from .binding import declarations
 
 REAL_GPU = os.environ.get("REAL_GPU") == "1"
 STAND_IN = BUILD / "tests" / "cuda" / "libcuda.so.1"
+HIP_STAND_IN = STAND_IN.with_name("libamdhip64.so.5")  # it answers CUDA's calls too
 
 NOT_READY = 600
 NON_BLOCKING = 1
-DEVICE_CUDA = declarations.DEVICE_CUDA
+DEVICE_CUDA, DEVICE_ROCM = declarations.DEVICE_CUDA, declarations.DEVICE_ROCM
 
 # Spins for delay_ns, then copies. One block of threads runs it.
 SLOW_COPY_PTX = b"""
@@ -66,8 +67,12 @@ def describe(collective, source=None, result=None, **fields):
 class Gpu:
     """Addresses and streams are integers."""
 
-    def __init__(self):
-        self.driver = ctypes.CDLL("libcuda.so.1" if REAL_GPU else str(STAND_IN))
+    def __init__(self, rocm=None):
+        """rocm: the major release of ROCm to play, in place of CUDA."""
+        if rocm == 6:
+            os.environ["STAND_IN_ROCM_6"] = "1"
+        cuda = "libcuda.so.1" if REAL_GPU else STAND_IN
+        self.driver = ctypes.CDLL(str(HIP_STAND_IN if rocm else cuda))
         self.call("cuInit", 0)
         context = c_void_p()
         self.call("cuDevicePrimaryCtxRetain", byref(context), 0)

@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 """Jobs to break, ways to break them, and what must hold afterwards."""
 
-import os
 import subprocess
 import threading
 import time
@@ -14,21 +13,11 @@ from .binding import Dtype, Op, error_of
 from .cases import Case, check_cases
 from .ranks import RankJob
 
-# Added to each promised limit, for a loaded machine. FAULT_SLACK_SECONDS=0 checks the limits as is.
-SLACK_SECONDS = float(os.environ.get("FAULT_SLACK_SECONDS", "10"))
-PEER_TIMEOUT_SECONDS = 5
-DEFAULT_PEER_TIMEOUT = {"control.peer_timeout_ms": None}
-
 
 def check_sum(group, count=10_000):
     data = np.full(count, group.rank + 1, np.int32)
     group.run("allreduce", data, data, count, Dtype.I32, Op.SUM)
     assert (data == group.size * (group.size + 1) // 2).all()
-
-
-def timed_error_of(function, *arguments, **keywords):
-    """The error, and when it came by a clock that all processes share."""
-    return error_of(function, *arguments, **keywords), time.monotonic()
 
 
 def sum_until_it_fails(rank):
@@ -38,7 +27,7 @@ def sum_until_it_fails(rank):
 
     check_sum(rank.group)
     rank.reach("summing")
-    return timed_error_of(keep_summing)
+    return error_of(keep_summing)
 
 
 def sum_until_asked(rank):
@@ -60,28 +49,33 @@ def start_summing(cluster, function=sum_until_it_fails, *arguments, **options):
     return job
 
 
-def assert_errors(outcomes, *, since, within, codes, words):
-    """outcomes are from timed_error_of(). Prints the slowest, which `pytest -s` shows."""
-    print(f"slowest error after {max(when for _, when in outcomes) - since:.2f} s")
-    for error, when in outcomes:
+def assert_errors(errors, *, codes, words):
+    """When they must come is checked in the simulator, whose time is exact."""
+    for error in errors:
         assert error.code in codes, error.text
         assert all(word in error.text.lower() for word in words), error.text
-        assert when - since < within + SLACK_SECONDS, error.text
 
 
 def assert_serves_a_new_job(cluster, **options):
     check_cases(cluster, [Case(count=100_000), Case("alltoall", count=3000)], **options)
 
 
-def drop_frames(cluster, *matches):
+def drop_frames(cluster, *matches, sets=""):
     """Has the bridge drop what these nftables expressions match. With none, it drops nothing."""
     rules = "".join(f"{match} drop\n" for match in matches)
     script = f"""flush ruleset
         table bridge faults {{
+            {sets}
             chain frames {{ type filter hook forward priority 0;\n{rules} }}
         }}\n"""
     command = [*cluster.network.hub.enter, system_tool("nft", "nftables"), "-f", "-"]
     subprocess.run(command, input=script, text=True, check=True)
+
+
+def drop_tcp_for(cluster, seconds):
+    """The kernel ends the outage, so a busy machine does not make it longer."""
+    expiring = f"type inet_proto; flags timeout; elements = {{ tcp timeout {seconds}s }}"
+    drop_frames(cluster, "ip protocol @cut", sets=f"set cut {{ {expiring}; }}")
 
 
 def leaving(host):

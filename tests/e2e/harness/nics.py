@@ -8,13 +8,14 @@ from . import BUILD
 from .clusters import eventually
 
 
-def start_on_double(host, model):
+def start_on_double(host, model, fault=""):
     """Starts the host's daemon on a model from tests/flow/models.h. Returns its reset trigger."""
     plain = host.attachment
     trigger = host.directory / "reset"
     environment = [
         f"LD_PRELOAD={BUILD / 'tests' / 'nic-double.so'}",
         f"DOUBLE_MODEL={model}",
+        f"DOUBLE_FAULT={fault}",
         f"DOUBLE_RESET={trigger}",
         "ASAN_OPTIONS=verify_asan_link_order=0",
     ]

@@ -20,6 +20,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from sml_local.forks import ForkServer
 from sml_local.process import poll_until
 
 from . import BUILD, LIBRARY
@@ -60,17 +61,10 @@ class Rank:
 class RankJob:
     """Takes Cluster.launch()'s placement and env. Arguments and results must be picklable."""
 
-    def __init__(self, cluster, function, *arguments, env=None, **options):
+    def __init__(self, cluster, function, *arguments, **options):
         self._directory = Path(tempfile.mkdtemp(dir=cluster.directory))
         (self._directory / "call").write_bytes(pickle.dumps((function, arguments)))
-        variables = {
-            "BUILD": str(BUILD),
-            "PYTHONPATH": os.pathsep.join(sys.path),
-            "OPENBLAS_NUM_THREADS": "1",
-            **(env or {}),
-        }
-        command = [*sanitizer_prefix(), sys.executable, "-uc", f"import {__name__} as m; m.main()"]
-        self.job = cluster.launch([*command, self._directory], env=variables, **options)
+        self.job = _server().launch(cluster, f"{__name__}:_main", self._directory, **options)
         self.ranks = self.job.ranks  # sml_local.Process: pid, signal(), poll(), output
         jobs_of_this_test.append(self.job)
 
@@ -134,10 +128,18 @@ def sanitizer_prefix():
     return ["env", f"LD_PRELOAD={runtime[1]}", "ASAN_OPTIONS=detect_leaks=0"] if runtime else []
 
 
-def main():
+@functools.cache
+def _server():
+    return ForkServer(
+        [*sanitizer_prefix(), sys.executable],
+        ["numpy.random", "pytest", "harness.cases"],
+        {"BUILD": str(BUILD), "PYTHONPATH": os.pathsep.join(sys.path)},
+    )
+
+
+def _main(directory):
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)
-    directory = Path(sys.argv[1])
     function, arguments = pickle.loads((directory / "call").read_bytes())
     rank = Rank(directory)
     result = function(rank, *arguments)

@@ -7,7 +7,7 @@ import socket
 import struct
 from typing import NamedTuple
 
-HELLO, COMMIT, TRIM, JOIN, LEAVE, ABORT = range(1, 7)
+HELLO, COMMIT, TRIM, JOIN, LEAVE, ABORT, SURVIVORS, RELEASE = range(1, 9)
 REQUEST_BYTES = 1040
 ERROR_BYTES = 1024
 
@@ -61,6 +61,9 @@ class RawClient:
 
     def commit(self, end):
         return self.call(COMMIT, struct.pack("<QQ", end, 0))
+
+    def change(self, kind, offset, size=0):
+        return self.call(kind, struct.pack("<QQ", offset, size))
 
     def join_alone(self, member=0):
         data = struct.pack("<IIiBB", 0, 1, -1, 1, 1) + f"alone {member}".encode()

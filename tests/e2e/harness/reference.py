@@ -5,7 +5,7 @@ import functools
 
 import numpy as np
 
-from .binding import Dtype, Op
+from .binding import Dtype, Op, Wire
 
 # NumPy has no bf16, so such an array holds the bits.
 STORAGE = {
@@ -25,6 +25,8 @@ CANONICAL_NAN = {
     Dtype.BF16: 0x7FC0,
 }
 FLOATS = tuple(CANONICAL_NAN)
+SCALES = np.geomspace(0.2, 60, 256)  # one for each value of a byte
+INT8_RUN, INT8_LARGEST_CODE = 32, 126
 BITWISE = (Op.AND, Op.OR, Op.XOR)
 REDUCTIONS = [(t, op) for t in Dtype for op in Op if t not in FLOATS or op not in BITWISE]
 
@@ -85,16 +87,30 @@ def _reduce_integers(inputs, op):
     return ((wide - np.fmod(wide, len(inputs))) // len(inputs)).astype(total.dtype)
 
 
+def round_to_int8(values):
+    """Each run becomes whole multiples of its scale. Inf and NaN stay."""
+    runs = np.pad(values, (0, -values.size % INT8_RUN)).reshape(-1, INT8_RUN)
+    finite = np.isfinite(runs)
+    largest = np.abs(runs).max(axis=1, where=finite, initial=0, keepdims=True)
+    least_scale = largest / np.float32(INT8_LARGEST_CODE)
+    scale = ((bits_of(least_scale) + 0xFFFF) & 0xFFFF0000).view(np.float32)  # up to bf16
+    codes = np.rint(np.where(finite & (scale > 0), runs / scale, 0)).astype(np.int8)
+    return np.where(finite, codes * scale, runs).ravel()[: values.size]
+
+
 @np.errstate(all="ignore")
-def reduce(inputs, placement, dtype, op, bf16_wire=False):
+def reduce(inputs, placement, dtype, op, wire=Wire.EXACT):
     """inputs and placement give each rank's array and host."""
     if dtype not in FLOATS:
         return _reduce_integers(inputs, op)
     combine = FLOAT_COMBINERS[op]
-    wire = Dtype.BF16 if bf16_wire and dtype == Dtype.F32 and op in (Op.SUM, Op.AVG) else dtype
+    adds = op in (Op.SUM, Op.AVG)
+    wire_type = Dtype.BF16 if wire == Wire.BF16 and dtype == Dtype.F32 and adds else dtype
 
     def round_to_wire(values):
-        return widen(narrow(values, wire), wire)
+        if wire == Wire.INT8 and dtype in (Dtype.F32, Dtype.BF16) and adds:
+            return round_to_int8(values)
+        return widen(narrow(values, wire_type), wire_type)
 
     partials = []
     for host in dict.fromkeys(placement):
@@ -117,15 +133,33 @@ def random_array(seed, count, dtype):
     strewn among them; or integers over their whole range."""
     rng = np.random.default_rng(seed)
     storage = np.dtype(STORAGE[dtype])
-    noise = np.frombuffer(rng.bytes(count * storage.itemsize), storage).copy()
+
+    def noise(count, kind=storage):
+        words = count * np.dtype(kind).itemsize // 8 + 1
+        return rng.bit_generator.random_raw(words).view(kind)[:count]
+
     if dtype not in FLOATS:
-        return noise
-    values = rng.standard_normal(count) * 2.0 ** rng.integers(-4, 5, count)
+        return noise(count)
+    values = rng.random(count, np.float64 if dtype == Dtype.F64 else np.float32)
+    values -= 0.5
+    # Each scale has a full mantissa, so each product has one too.
+    values *= SCALES.astype(values.dtype).take(noise(count, np.uint8))
     limits = np.finfo(np.float32 if dtype == Dtype.BF16 else storage)
     specials = np.array([0, 0, 0, np.inf, np.nan, limits.max * 0.99, limits.tiny / 4], np.float64)
     # The same places on every rank, so that special values meet each other.
-    places = np.arange(5, count, 23)
-    values[places] = rng.choice(specials, places.size) * rng.choice([-1.0, 1.0], places.size)
+    specials = np.concatenate([specials, -specials])
+    values[5::23] = specials[rng.integers(specials.size, size=values[5::23].size)]
     array = narrow(values, dtype)
-    array[11::37] = noise[11::37]
+    array[11::37] = noise(array[11::37].size)
+    return array
+
+
+@np.errstate(all="ignore")
+def gradient_array(seed, count, dtype):
+    """Floats that pack, as gradients under bf16 autocast do, with some of random_array()'s."""
+    values = np.random.default_rng(seed).standard_normal(count, np.float32)
+    values[count // 2 : count // 2 + 200] *= 2.0**-130  # subnormal in f32 and bf16
+    array = narrow(widen(narrow(values, Dtype.BF16), Dtype.BF16), dtype)
+    rare = array[7::499]
+    rare[:] = random_array(seed, rare.size, dtype)
     return array

@@ -33,6 +33,7 @@ EXAMPLES = """\
 examples:
   sml-local -- sml-perf -b 4 -e 64M -f 16
   sml-local -n 3 --ranks-per-host 1,3,2 --loss 1 -- python3 train.py
+  sml-local --rate 100mbit --delay 50+5 -- sml-perf -b 8M -e 8M -n 3 -w 1
   sml-local -n 8 --rate 500mbit --aggregators 1 -- sml-perf -b 32M -e 32M
 """
 
@@ -88,14 +89,31 @@ def _parser() -> argparse.ArgumentParser:
     option("-n --hosts", "training hosts (2, or as many as a list below has)", type=int)
     option("--ranks-per-host", "one number, or a list like 1,3,2 (1)", metavar="R", **per_host)
     option("--lcores", "of each daemon: one number or a list (1)", metavar="L", **per_host)
+    option("--nics", "links of each host: one number or a list (1)", metavar="K", **per_host)
     option(
         "--link",
         "memif: shared memory between two hosts (the default where it is enough); veth: a network "
-        "namespace for each host, its eth0 on one bridge",
-        choices=("memif", "veth"),
+        "namespace for each host, its eth0 on one bridge; udp: the same, with daemons on "
+        "ordinary sockets",
+        choices=("memif", "veth", "udp"),
+    )
+    option(
+        "--daemon",
+        "service: one runs on each host; private: none does, so the ranks start their own",
+        choices=("service", "private"),
+        default=Spec.daemon,
     )
     option("--mtu", "of every link (%(default)s)", metavar="BYTES", type=int, default=Spec.mtu)
-    option("--rate", "shape each training host's link both ways, like 500mbit")
+    option("--rate", "shape each link of a training host both ways, like 500mbit")
+    option(
+        "--delay",
+        "milliseconds added to the round trip between hosts, for TCP too; JITTER adds up to so "
+        "many more at random, which reorders packets",
+        metavar="MS[+JITTER]",
+    )
+    option("--racks", "bridges that consecutive hosts share (1)", metavar="R", type=int, default=1)
+    option("--uplink", "shape each rack's link to the others both ways", metavar="RATE")
+    option("--uplink-delay", "like --delay, but only between racks", metavar="MS[+JITTER]")
     option("--loss", "of the datagrams each daemon gets", metavar="PERCENT", type=float, default=0)
     option("--aggregators", "spare hosts that take the sums", metavar="K", type=int, default=0)
     option("--switchml", "sum in a software SwitchML switch", action="store_true")
@@ -124,15 +142,22 @@ def _parser() -> argparse.ArgumentParser:
 def _spec(arguments: argparse.Namespace) -> Spec:
     hosts = arguments.hosts
     if hosts is None:
-        lists = [x for x in (arguments.ranks_per_host, arguments.lcores) if isinstance(x, list)]
+        counts = (arguments.ranks_per_host, arguments.lcores, arguments.nics)
+        lists = [x for x in counts if isinstance(x, list)]
         hosts = len(lists[0]) if lists else Spec.hosts
     return Spec(
         hosts=hosts,
         ranks=arguments.ranks_per_host,
         lcores=arguments.lcores,
+        nics=arguments.nics,
         link=arguments.link,
+        daemon=arguments.daemon,
         mtu=arguments.mtu,
         rate=arguments.rate,
+        delay=arguments.delay,
+        racks=arguments.racks,
+        uplink=arguments.uplink,
+        uplink_delay=arguments.uplink_delay,
         loss=arguments.loss,
         aggregators=arguments.aggregators,
         switchml=arguments.switchml,

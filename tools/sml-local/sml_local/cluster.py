@@ -14,7 +14,7 @@ from typing import Any
 
 from . import libconfig
 from .job import Job
-from .network import PREFIX_BITS, Attachment, MemifNetwork, VethNetwork
+from .network import PREFIX_BITS, Attachment, Link, MemifNetwork, VethNetwork
 from .process import Command, Process, Supervisor, describe_status, poll_until, stop_all
 from .spec import ClusterError, Spec
 
@@ -27,7 +27,7 @@ Environment = Mapping[str, str | None]  # None removes a variable
 
 
 class Host:
-    """A machine of the cluster. A change to settings applies when its daemon next starts."""
+    """A machine of the cluster. Changes to settings and smld apply when its daemon next starts."""
 
     def __init__(self, cluster: "Cluster", name: str, attachment: Attachment):
         self._cluster = cluster
@@ -38,24 +38,39 @@ class Host:
         self.socket = self.directory / "smld.sock"
         self.log = cluster.directory / f"{name}.log"
         self.control_port = cluster.network.reserve_tcp_port()
-        self.control_address = f"{attachment.address}:{self.control_port}"
+        self.control_address = f"{attachment.control_ip}:{self.control_port}"
         self.settings: dict[str, Any] = {}
+        self.smld: Path | None = None  # in place of the cluster's, such as another release's
         self.daemon: Process | None = None  # None once stopped or killed on purpose
 
-    def spawn(self, command: Command, *, env: Environment | None = None, **options: Any) -> Process:
-        """Starts a command on this host, with Supervisor.start()'s options."""
+    @property
+    def daemon_variables(self) -> Environment:
+        """What leads a rank to this host's daemon."""
+        if not self._cluster.spec.is_private:
+            return {"SML_SOCKET": str(self.socket), "SML_DAEMON": None}
+        return {
+            "SML_SOCKET": None,
+            "SML_DAEMON": "private",
+            "SML_DAEMON_CONFIG": str(self.directory / "smld.conf"),
+            "SML_DAEMON_LOG": str(self.log),
+        }
+
+    def environment(self, env: Environment | None = None) -> dict[str, str]:
+        """The variables of a process on this host, with env's changes."""
         variables = {
             **os.environ,
             "PATH": self._cluster.search_path,
-            "SML_SOCKET": str(self.socket),
+            **self.daemon_variables,
             "GLOO_SOCKET_IFNAME": self.attachment.interface,
             "NCCL_SOCKET_IFNAME": self.attachment.interface,
             **(env or {}),
         }
+        return {name: value for name, value in variables.items() if value is not None}
+
+    def spawn(self, command: Command, *, env: Environment | None = None, **options: Any) -> Process:
+        """Starts a command on this host, with Supervisor.start()'s options."""
         return self._cluster.supervisor.start(
-            [*self.attachment.enter, *command],
-            env={name: value for name, value in variables.items() if value is not None},
-            **options,
+            [*self.attachment.enter, *command], env=self.environment(env), **options
         )
 
     def run(
@@ -72,8 +87,11 @@ class Host:
     def start_daemon(self, *, wait: bool = True) -> None:
         config = self.directory / "smld.conf"
         config.write_text(libconfig.render(self.settings), errors="surrogateescape")
+        if self._cluster.spec.is_private:
+            self.log.touch()
+            return
         self.daemon = self.spawn(
-            [self._cluster.find_program("smld"), "-c", config],
+            [self.smld or self._cluster.find_program("smld"), "-c", config],
             # DPDK keeps files in the first. With the others smld would take itself for a service.
             env={
                 "RUNTIME_DIRECTORY": str(self.directory),
@@ -142,8 +160,10 @@ class Cluster:
         self.directory = self.supervisor.directory
         try:
             self.network: MemifNetwork | VethNetwork = (
-                VethNetwork if spec.uses_veth else MemifNetwork
-            )(self.supervisor, spec)
+                VethNetwork(self.supervisor, spec, self.find_program)
+                if spec.uses_veth
+                else MemifNetwork(self.supervisor, spec)
+            )
         except BaseException:
             self.supervisor.close()
             raise
@@ -187,7 +207,7 @@ class Cluster:
         waiting = [host for host in self.daemon_hosts if not host.daemon]
         for host in waiting:
             host.start_daemon(wait=not self.spec.uses_veth)  # a memif client needs its server
-        for host in waiting:
+        for host in filter(lambda host: host.daemon, waiting):
             host.wait_until_ready()
 
     def stop(self) -> dict[str, int]:
@@ -207,7 +227,10 @@ class Cluster:
 
     def job_environment(self, rendezvous: Host) -> dict[str, str]:
         """What the ranks of a job need under any launcher."""
-        variables = {"SML_RENDEZVOUS": rendezvous.control_address}
+        address = (
+            rendezvous.attachment.control_ip if self.spec.is_private else rendezvous.control_address
+        )
+        variables = {"SML_RENDEZVOUS": address}
         variables["OMP_NUM_THREADS"] = os.environ.get("OMP_NUM_THREADS", "1")  # as torchrun does
         if self.switch:
             variables["SML_SWITCHML"] = os.environ.get("SML_SWITCHML", "try")
@@ -266,11 +289,13 @@ class Cluster:
         spec = self.spec
         indices = itertools.count()
 
-        def add(name: str, *, shaped: bool = False) -> Host:
-            return Host(self, name, self.network.attach(next(indices), shaped=shaped))
+        def add(name: str, nics: int = 1, *, shaped: bool = False) -> Host:
+            return Host(self, name, self.network.attach(next(indices), shaped=shaped, nics=nics))
 
-        self.hosts = [add(f"host{i}", shaped=True) for i in range(spec.hosts)]
-        self.aggregators = [add(f"aggregator{i}") for i in range(spec.aggregators)]
+        self.hosts = [add(f"host{i}", nics, shaped=True) for i, nics in enumerate(spec.host_nics)]
+        self.aggregators = [
+            add(f"aggregator{i}", max(spec.host_nics)) for i in range(spec.aggregators)
+        ]
         self.switch = add("switch") if spec.switchml else None
 
         lcores = spec.host_lcores + [max(spec.host_lcores)] * spec.aggregators
@@ -279,9 +304,10 @@ class Cluster:
         crowded = spec.uses_veth and sum(lcores) > len(allowed)
         for index, host in enumerate(self.daemon_hosts):
             host.settings = {
-                **self._network_settings(host),
-                "socket": str(host.socket),
+                **({} if spec.is_private else self._service_settings(host)),
+                **(self._port_settings(host) if spec.has_rails or not spec.is_private else {}),
                 "host_name": host.name,
+                "rack": f"rack{spec.rack_of(index)}" if spec.racks > 1 else None,
                 "lcores.count": lcores[index],
                 "lcores.cpus": list(itertools.islice(cpus, lcores[index])) if spec.pin else None,
                 "lcores.shared": True,
@@ -291,29 +317,37 @@ class Cluster:
                 **spec.host_settings.get(index, {}),
             }
 
-    def _network_settings(self, host: Host) -> dict[str, Any]:
+    def _service_settings(self, host: Host) -> dict[str, Any]:
         settings: dict[str, Any] = {
-            "control.listen": host.attachment.address,
-            "control.advertise": host.attachment.address,
+            "socket": str(host.socket),
+            "control.listen": host.attachment.control_ip,
+            "control.advertise": host.attachment.control_ip,
             "control.port": host.control_port,
         }
         if host.attachment.device is None:
             return settings
-        speed_mbps = self.spec.rate_mbps or UNSHAPED_MBPS
         if host in self.aggregators:
-            speed_mbps *= self.spec.hosts
             settings["aggregator.serve"] = True
         elif self.aggregators:
             settings["aggregator.use"] = [other.control_address for other in self.aggregators]
         if self.switch and host in self.hosts:
             settings["switchml.controller"] = self.switch.control_address
-        return {
-            **settings,
-            "port.device": host.attachment.device,
-            "port.address": f"{host.attachment.port_address}/{PREFIX_BITS}",
-            "port.mtu": self.spec.mtu,
-            "port.speed_mbps": speed_mbps,
-        }
+        return settings
+
+    def _port_settings(self, host: Host) -> dict[str, Any]:
+        if host.attachment.device is None:
+            return {}
+        speed_mbps = self.spec.rate_mbps or UNSHAPED_MBPS
+        if host in self.aggregators:
+            speed_mbps *= self.spec.hosts
+        settings: dict[str, Any] = {"port.mtu": self.spec.mtu}
+        links: list[Attachment | Link] = [host.attachment, *host.attachment.more_links]
+        for rail, link in enumerate(links):
+            section = f"port{rail or ''}"
+            settings[f"{section}.device"] = link.device
+            settings[f"{section}.address"] = f"{link.port_address}/{PREFIX_BITS}"
+            settings[f"{section}.speed_mbps"] = speed_mbps
+        return settings
 
     def _start_switch(self, host: Host) -> None:
         host.daemon = host.spawn(

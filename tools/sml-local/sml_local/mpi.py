@@ -55,7 +55,13 @@ def launch_with_mpirun(cluster: Cluster, command: Command, *, capture: bool = Tr
         programs += [":", "-n", str(ranks)]
         if spec.uses_veth:
             programs += ["--host", f"{host.attachment.address}:{ranks}"]
-        programs += ["env", f"SML_SOCKET={host.socket}", "sh", "-c", script]
+        programs += [
+            "env",
+            *(f"{name}={value or ''}" for name, value in host.daemon_variables.items()),
+            "sh",
+            "-c",
+            script,
+        ]
     process = first.spawn(
         ["mpirun", "--allow-run-as-root", *programs[1:]],
         env={**variables, **cluster.job_environment(first)},

@@ -6,13 +6,16 @@ import os
 import shutil
 import socket
 import subprocess
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from .process import Command, Supervisor
-from .spec import ClusterError, Spec
+from .spec import ClusterError, Spec, parse_delay, parse_rate
 
 PREFIX_BITS = 16
 QUEUE_BYTES = 4 << 20  # of a shaped link, like a switch port's buffer
+TAP_FRAMES = 16384  # that can wait for the delay line to get a CPU
+ETHERNET_HEADER_BYTES = 14
 
 # A new namespace inherits these from the machine. Forwarding would echo the DPDK port's frames, and
 # netfilter on the bridge costs time for each one.
@@ -76,6 +79,16 @@ class Namespace:
 
 
 @dataclass(frozen=True)
+class Link:
+    """One of a host's NICs."""
+
+    interface: str  # the kernel's
+    port_address: str  # the DPDK port's
+    device: str  # the DPDK port
+    bridge_port: str  # the other end, in VethNetwork.hub
+
+
+@dataclass(frozen=True)
 class Attachment:
     """One host's place on the network."""
 
@@ -84,12 +97,23 @@ class Attachment:
     address: str  # the kernel's
     port_address: str  # the DPDK port's
     device: str | None  # the DPDK port
-    bridge_port: str | None = None  # the other end of a veth, in VethNetwork.hub
+    bridge_port: str | None = None  # the other end of its link, in VethNetwork.hub
     hop: Command = ()  # like enter, for a process that is on another host
+    namespace_pid: int | None = None  # a process in the host's namespaces, for setns()
+    more_links: tuple[Link, ...] = ()  # after the one above
+    management_address: str | None = None  # with several NICs: for the daemons' TCP
+
+    @property
+    def control_ip(self) -> str:
+        return self.management_address or self.address
 
 
-def _port_address(index: int) -> str:
-    return f"10.77.1.{index + 1}"
+def _address(index: int, rail: int = 0) -> str:
+    return f"10.{77 + rail}.0.{index + 1}"
+
+
+def _port_address(index: int, rail: int = 0) -> str:
+    return f"10.{77 + rail}.1.{index + 1}"
 
 
 class MemifNetwork:
@@ -99,7 +123,7 @@ class MemifNetwork:
         self._cable = supervisor.directory / "memif.sock" if spec.hosts > 1 else None
         self._reservations: list[socket.socket] = []
 
-    def attach(self, index: int, *, shaped: bool) -> Attachment:
+    def attach(self, index: int, *, shaped: bool, nics: int = 1) -> Attachment:
         role = "client" if index else "server"
         # A socket in the file system, unlike an abstract one, is closed to other users.
         device = f"net_memif0,role={role},socket={self._cable},socket-abstract=no"
@@ -121,43 +145,47 @@ class MemifNetwork:
 
 
 class VethNetwork:
-    """Each host is a namespace whose eth0 leads to a bridge in one more namespace, the hub."""
+    """Each host is a namespace whose eth0 leads to a bridge in one more namespace, the hub.
 
-    def __init__(self, supervisor: Supervisor, spec: Spec):
+    Further NICs have a bridge and a subnet each. Daemons then meet on a management network, as in
+    a real cluster, so that no NIC's loss takes their connections with it.
+    With racks, hosts are on the bridges rackN, whose port uplinkN leads to downlinkN on br0.
+    """
+
+    def __init__(self, supervisor: Supervisor, spec: Spec, find_program: Callable[[str], str]):
         self._supervisor = supervisor
         self._spec = spec
+        self._find_program = find_program
         self._tcp_ports = itertools.cycle(range(20000, 32768))  # below the ephemeral range
         try:
             self.hub = Namespace(supervisor)
         except ClusterError:
             self.hub = Namespace(supervisor, as_user=True)
-        self.hub.configure(
-            "ip", "link add br0 type bridge mcast_snooping 0", *self._bring_up("br0")
-        )
+        bridges = [f"br{rail}" for rail in range(max(spec.host_nics))]
+        for bridge in bridges + ["management"] * spec.has_rails:
+            self.hub.configure(
+                "ip", f"link add {bridge} type bridge mcast_snooping 0", *self._bring_up(bridge)
+            )
+        for rack in range(spec.racks if spec.racks > 1 else 0):
+            self._add_rack(rack)
 
-    def attach(self, index: int, *, shaped: bool) -> Attachment:
+    def attach(self, index: int, *, shaped: bool, nics: int = 1) -> Attachment:
         host = Namespace(self._supervisor, parent=self.hub.enter, as_user=self.hub.as_user)
-        bridge_port = f"port{index}"
-        address = f"10.77.0.{index + 1}"
-        self.hub.configure(
-            "ip",
-            f"link add {bridge_port} type veth peer name eth0 netns {host.pid}",
-            f"link set {bridge_port} master br0",
-            *self._bring_up(bridge_port),
-        )
-        host.configure(
-            "ip",
-            "link set lo up",
-            f"address add {address}/{PREFIX_BITS} dev eth0",
-            *self._bring_up("eth0"),
-        )
-        device = "net_af_packet0,iface=eth0"
-        if shaped and (mbps := self._spec.rate_mbps):
-            host.configure("tc", self._shaper("eth0", mbps))
-            self.hub.configure("tc", self._shaper(bridge_port, mbps))
-            device += ",qdisc_bypass=0"
+        first, *more = (self._add_link(host, index, rail, shaped=shaped) for rail in range(nics))
+        management = f"10.76.0.{index + 1}" if self._spec.has_rails else None
+        if management:
+            self._plug(host, "mgmt", management, "management", f"mgmt{index}")
         return Attachment(
-            host.enter, "eth0", address, _port_address(index), device, bridge_port, host.hop
+            host.enter,
+            first.interface,
+            _address(index),
+            first.port_address,
+            first.device,
+            first.bridge_port,
+            host.hop,
+            host.pid,
+            tuple(more),
+            management,
         )
 
     def reserve_tcp_port(self) -> int:
@@ -166,15 +194,88 @@ class VethNetwork:
     def close(self) -> None:
         """The namespaces end with the supervisor's processes."""
 
+    def _add_rack(self, rack: int) -> None:
+        bridge, uplink, downlink = f"rack{rack}", f"uplink{rack}", f"downlink{rack}"
+        delay = self._spec.uplink_delay
+        self.hub.configure(
+            "ip",
+            f"link add {bridge} type bridge mcast_snooping 0",
+            *self._cable(downlink, uplink, None if delay is None else parse_delay(str(delay))),
+            f"link set {uplink} master {bridge}",
+            f"link set {downlink} master br0",
+            *(line for name in (bridge, uplink, downlink) for line in self._bring_up(name)),
+        )
+        if self._spec.uplink is not None:
+            mbps = parse_rate(self._spec.uplink)
+            self.hub.configure("tc", self._shaper(uplink, mbps), self._shaper(downlink, mbps))
+
+    def _add_link(self, host: Namespace, index: int, rail: int, *, shaped: bool) -> Link:
+        interface = f"eth{rail}"
+        bridge_port = f"port{index}r{rail}" if rail else f"port{index}"
+        bridge = f"rack{self._spec.rack_of(index)}" if self._spec.racks > 1 else f"br{rail}"
+        self._plug(host, interface, _address(index, rail), bridge, bridge_port)
+        device = f"net_af_packet{rail},iface={interface}"
+        if shaped and (mbps := self._spec.rate_mbps):
+            host.configure("tc", self._shaper(interface, mbps))
+            self.hub.configure("tc", self._shaper(bridge_port, mbps, self._spec.queue_kib))
+            device += ",qdisc_bypass=0"
+        if self._spec.link == "udp" or self._spec.is_private:
+            return Link(interface, _address(index, rail), "udp", bridge_port)
+        return Link(interface, _port_address(index, rail), device, bridge_port)
+
+    def _plug(
+        self, host: Namespace, interface: str, address: str, bridge: str, bridge_port: str
+    ) -> None:
+        self.hub.configure(
+            "ip",
+            *self._cable(bridge_port, interface, self._spec.delay_ms, host),
+            f"link set {bridge_port} master {bridge}",
+            *self._bring_up(bridge_port),
+        )
+        host.configure(
+            "ip",
+            "link set lo up",
+            f"address add {address}/{PREFIX_BITS} dev {interface}",
+            *self._bring_up(interface),
+        )
+
+    def _cable(
+        self,
+        bridge_port: str,
+        interface: str,
+        delay_ms: tuple[float, float] | None,
+        host: Namespace | None = None,
+    ) -> list[str]:
+        """The hub's ip commands that join a port to an interface. A delay line starts here."""
+        where = f"netns {(host or self.hub).pid}"
+        if delay_ms is None:
+            return [f"link add {bridge_port} type veth peer name {interface} {where}"]
+        one_way = [str(ms / 2) for ms in delay_ms]
+        line = self._supervisor.start(
+            [*self.hub.enter, self._find_program("sml-delay"), interface, bridge_port, *one_way],
+            log=self._supervisor.directory / f"{bridge_port}.log",
+            stdout=subprocess.PIPE,
+        )
+        assert line.stdout
+        if line.stdout.readline() != b"ready\n":
+            raise ClusterError(f"the delay line did not start:\n{line.output.rstrip()}")
+        return [
+            f"link set {bridge_port} txqueuelen {TAP_FRAMES}",
+            f"link set {interface} txqueuelen {TAP_FRAMES}",
+            f"link set {interface} {where}",
+        ]
+
     def _bring_up(self, interface: str) -> list[str]:
         return [
             f"link set {interface} mtu {self._spec.mtu}",
             f"link set {interface} up",
         ]
 
-    @staticmethod
-    def _shaper(interface: str, mbps: int) -> str:
+    def _shaper(self, interface: str, mbps: int, queue_kib: int | None = None) -> str:
         burst = max(mbps * 250, 96 << 10)  # 2 ms, and a whole TCP segmentation offload frame
-        return (
-            f"qdisc add dev {interface} root tbf rate {mbps}mbit burst {burst} limit {QUEUE_BYTES}"
-        )
+        limit = QUEUE_BYTES
+        if queue_kib:
+            # tbf cuts up what exceeds its burst. A short queue then drops packets, not trains.
+            burst = max(mbps * 32, 2 * (self._spec.mtu + ETHERNET_HEADER_BYTES))  # about 250 µs
+            limit = queue_kib << 10
+        return f"qdisc add dev {interface} root tbf rate {mbps}mbit burst {burst} limit {limit}"

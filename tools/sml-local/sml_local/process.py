@@ -11,7 +11,7 @@ import termios
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, Protocol
 
 from .spec import ClusterError
 
@@ -67,10 +67,21 @@ def _detach() -> None:
         fcntl.ioctl(terminal, termios.TIOCNOTTY)
 
 
+class Child(Protocol):
+    """What a Process needs of a Popen."""
+
+    pid: int
+    stdin: IO[bytes] | None
+    stdout: IO[bytes] | None
+    returncode: int | None
+
+    def wait(self) -> int: ...
+
+
 class Process:
     """The leader of a process group. It is reaped only by close(), so its id cannot be reused."""
 
-    def __init__(self, owner: "Supervisor", popen: "subprocess.Popen[bytes]", log: Path | None):
+    def __init__(self, owner: "Supervisor", popen: Child, log: Path | None):
         self._owner = owner
         self._popen = popen
         self.log = log
@@ -162,7 +173,11 @@ class Supervisor:
             except OSError as error:
                 self._tell_janitor("starting", [])
                 raise ClusterError(f"cannot run {command[0]}: {error.strerror}") from error
-        self._processes.append(Process(self, popen, log))
+        return self.adopt(popen, log)
+
+    def adopt(self, child: Child, log: Path | None) -> Process:
+        """Takes charge of a child of ours that leads a process group."""
+        self._processes.append(Process(self, child, log))
         self._tell_janitor("live", [process.pid for process in self._processes])
         self._tell_janitor("starting", [])
         return self._processes[-1]

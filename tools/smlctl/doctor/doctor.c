@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* smlctl doctor */
 #include "ipc/messages.h"
-#include "tools/smlctl/doctor/checks.h"
+#include "tools/smlctl/doctor/host.h"
+#include "tools/smlctl/doctor/nic.h"
+#include "tools/smlctl/doctor/rdma.h"
 #include "tools/smlctl/host/config.h"
 #include "tools/smlctl/host/files.h"
 #include "tools/smlctl/host/instance.h"
@@ -10,28 +12,14 @@
 #include "tools/smlctl/stats.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
-
-void
-report_finding(struct patient *patient, const char *check, const char *cause, const char *fix)
-{
-	json_array_append_new(patient->findings,
-			      json_pack("{s:s, s:o, s:o, s:o}", "check", check, "config",
-					json_text(patient->config_path), "cause",
-					json_text(textf("%s.", cause)), "fix", json_text(fix)));
-}
-
-const char *
-edit_command(const struct patient *patient, const char *advice)
-{
-	return textf("sudoedit %s  # %s", patient->config_path, advice);
-}
 
 /* Returns whether the file can be read well enough for the other checks. */
 static bool
-check_config(struct patient *patient)
+check_config(struct target *target)
 {
-	const char *path = patient->config_path;
+	const char *path = target->config_path;
 	const char *text = file_text(path);
 	const char *problem = strerror(errno);
 	const char *complaint;
@@ -39,78 +27,120 @@ check_config(struct patient *patient)
 	if (text == NULL && errno == ENOENT && same(path, instance_config_path(""))) {
 		text = ""; /* smld then runs on its defaults */
 	}
-	patient->values = text != NULL ? config_parse(text, &problem) : NULL;
+	target->values = text != NULL ? config_parse(text, &problem) : NULL;
 	complaint =
 		text != NULL && text[0] != '\0'
 			? program_run(ARGV("smld", "--check", "-c", file_real_path(path))).complaint
 			: NULL;
-	if (complaint != NULL || patient->values == NULL) {
-		report_finding(patient, "config",
+	if (complaint != NULL || target->values == NULL) {
+		report_finding(target, "config",
 			       complaint != NULL ? complaint
 						 : textf("Cannot read %s: %s", path, problem),
-			       edit_command(patient, "then run 'smld --check'"));
+			       edit_command(target, "then run 'smld --check'"));
 	}
-	return patient->values != NULL;
+	return target->values != NULL;
 }
 
 static void
-check_daemon(struct patient *patient, const char *socket, int error)
+check_daemon(struct target *target, const char *socket, int error)
 {
-	const char *unit = instance_unit(patient->instance);
-	const char *group = text_of(patient->values, "socket_group");
+	const char *unit = instance_unit(target->instance);
+	const char *group = text_of(target->values, "socket_group");
 
 	if (error == EACCES) {
-		report_finding(patient, "permissions", textf("You may not use %s", socket),
+		report_finding(target, "permissions", textf("You may not use %s", socket),
 			       textf("sudo usermod -aG %s $USER  # then log in again",
 				     group[0] != '\0' ? group : CLIENT_GROUP));
-	} else if (patient->status == NULL) {
-		report_finding(patient, "daemon",
+	} else if (target->status == NULL) {
+		report_finding(target, "daemon",
 			       textf(error == EAGAIN ? "The daemon on %s does not answer"
 						     : "No daemon listens on %s",
 				     socket),
-			       patient->under_systemd
+			       target->under_systemd
 				       ? textf("sudo systemctl restart %s || journalctl -e -u %s",
 					       unit, unit)
-			       : file_exists(patient->config_path)
-				       ? textf("smld -c %s", patient->config_path)
+			       : file_exists(target->config_path)
+				       ? textf("smld -c %s", target->config_path)
 				       : "smld");
+	}
+}
+
+/* Runs the checks as if the daemon had each of its ports alone. */
+static void
+for_each_port(const struct target *target, void (*check)(struct target *))
+{
+	int ports[MAX_PORTS] = {0}, count = config_ports(target->values, ports);
+
+	for (int i = 0; i == 0 || i < count; i++) {
+		struct target one = *target;
+
+		one.all_values = target->values;
+		one.values = config_of_port(target->values, ports[i]);
+		one.pci = config_pci_address(one.values);
+		if (i > 0 && target->status != NULL) {
+			one.status = keep(
+				json_pack("{s:O*}", "port",
+					  json_array_get(json_object_get(target->status, "rails"),
+							 (size_t)i)));
+		}
+		check(&one);
 	}
 }
 
 /* socket NULL: the configuration's. */
 static void
-examine(struct patient *patient, const char *socket)
+examine(struct target *target, const char *socket)
 {
 	int error;
 
-	if (!check_config(patient)) {
+	if (!check_config(target)) {
 		return;
 	}
-	socket = socket != NULL ? socket : config_socket(patient->values);
-	patient->pci = config_pci_address(patient->values);
-	patient->status = stats_probe(file_real_path(socket));
+	socket = socket != NULL ? socket : config_socket(target->values);
+	target->status = stats_probe(file_real_path(socket));
 	error = errno;
-	/* Kept from its socket, the caller knows only that the daemon has got this far. */
-	patient->status = keep(error == EACCES ? json_object() : patient->status);
-	check_nic(patient);
-	check_host(patient);
-	check_daemon(patient, socket, error);
+	/* If the socket refuses this user, assume a running daemon whose status is unknown. */
+	target->status = keep(error == EACCES ? json_object() : target->status);
+	for_each_port(target, check_nic);
+	check_rdma(target);
+	for_each_port(target, check_host);
+	check_daemon(target, socket, error);
 }
 
 static void
 examine_instance(const char *instance, const char *socket, json_t *findings)
 {
-	struct patient patient = {
+	struct target target = {
 		.instance = instance,
 		.under_systemd = same(instance_property(instance, "LoadState"), "loaded"),
 		.config_path = instance_config_path(instance),
 		.findings = findings,
 	};
 
-	examine(&patient, socket);
+	examine(&target, socket);
 }
 
-/* With smld@NAME units about, a plain smld that has no NIC and is not enabled is simply unused. */
+/* As a job that is started from this shell would find it. */
+static void
+examine_private_rdma(json_t *findings)
+{
+	const char *arguments = getenv("SML_RDMA");
+	const char *device = arguments != NULL ? textf("verbs,%s", arguments) : "verbs";
+	struct target target = {
+		.instance = "",
+		.config_path = "RDMA for a private daemon",
+		.values = keep(json_pack("{s:o, s:i}", "port.device", json_text(device),
+					 "memory.buffers_mib", PRIVATE_BUFFERS_MIB)),
+		.findings = findings,
+	};
+
+	if (same(arguments, "0")) {
+		report_finding(&target, "config", "SML_RDMA=0 turns RDMA off", "unset SML_RDMA");
+	}
+	check_rdma(&target);
+}
+
+/* Beside smld@NAME units, a plain smld that has no NIC and is not enabled counts as unused. */
 static bool
 is_unused(const char *instance, const json_t *instances)
 {
@@ -172,13 +202,15 @@ run(const struct invocation *invocation)
 	if (status != EXIT_OK) {
 		return status;
 	}
-	if (config_path != NULL && instance != NULL) {
-		return fail(EXIT_USAGE, "give --config or --instance, not both.");
+	if ((config_path != NULL) + (instance != NULL) + option_given(invocation, "rdma") > 1) {
+		return fail(EXIT_USAGE, "give only one of --config, --instance and --rdma.");
 	}
-	if (config_path != NULL) {
-		examine(&(struct patient){.instance = "",
-					  .config_path = config_path,
-					  .findings = findings},
+	if (option_given(invocation, "rdma")) {
+		examine_private_rdma(findings);
+	} else if (config_path != NULL) {
+		examine(&(struct target){.instance = "",
+					 .config_path = config_path,
+					 .findings = findings},
 			NULL);
 	} else if (instance != NULL) {
 		examine_instance(instance, NULL, findings);
@@ -205,6 +237,7 @@ static const struct command doctor = {
 		{
 			{"instance", "NAME", "only smld@NAME, instead of every daemon", 0},
 			{"config", "FILE", "for a daemon that you run by hand with this file", 'c'},
+			{"rdma", NULL, "only whether your own jobs can use RDMA", 0},
 		},
 	.run = run,
 };

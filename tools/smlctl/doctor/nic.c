@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Checks of the NIC and the daemon's way to it. */
-#include "tools/smlctl/doctor/checks.h"
+/* Checks of the NIC and of the daemon's access to it. */
+#include "tools/smlctl/doctor/nic.h"
+
 #include "tools/smlctl/host/config.h"
 #include "tools/smlctl/host/files.h"
 #include "tools/smlctl/host/instance.h"
@@ -14,14 +15,13 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#define VENDOR_AMAZON 0x1d0f
 #define ENA_QUEUE_BAR 2
 
 static const char *
-setup_command(const struct patient *patient)
+setup_command(const struct target *target)
 {
-	return textf("sudo smlctl setup %s%s%s", patient->pci,
-		     patient->instance[0] != '\0' ? " --instance " : "", patient->instance);
+	return textf("sudo smlctl setup %s%s%s", target->pci,
+		     target->instance[0] != '\0' ? " --instance " : "", target->instance);
 }
 
 static bool
@@ -39,60 +39,59 @@ may_use(const char *user, const struct stat *node)
 	return same(uid, "0") || ((mode & S_IROTH) != 0 && (mode & S_IWOTH) != 0);
 }
 
-static void
-check_device_file(struct patient *patient, const char *path, const char *device_class)
+void
+check_device_file(struct target *target, const char *path, const char *device_class,
+		  const char *sandbox_fix)
 {
 	const char *user =
-		patient->under_systemd ? instance_property(patient->instance, "User") : NULL;
+		target->under_systemd ? instance_property(target->instance, "User") : NULL;
 	struct stat node;
 
 	if (stat(file_real_path(path), &node) < 0) {
-		report_finding(patient, "permissions", textf("%s is missing", path),
+		report_finding(target, "permissions", textf("%s is missing", path),
 			       "sudo udevadm trigger --action=add");
 	} else if (!same(user, "") && !may_use(user, &node)) {
-		report_finding(patient, "permissions",
+		report_finding(target, "permissions",
 			       textf("%s may not open %s",
 				     user != NULL ? textf("The user %s", user) : "You", path),
 			       textf("sudo chown %s %s && sudo chmod u+rw %s",
 				     user != NULL ? user : "$USER", path, path));
 	} else if (user != NULL &&
-		   same(instance_property(patient->instance, "DevicePolicy"), "closed")) {
-		const char *allowed = instance_property(patient->instance, "DeviceAllow");
+		   same(instance_property(target->instance, "DevicePolicy"), "closed")) {
+		const char *allowed = instance_property(target->instance, "DeviceAllow");
 
 		if (strstr(allowed, device_class) == NULL && strstr(allowed, path) == NULL) {
-			report_finding(patient, "permissions",
-				       textf("The unit's sandbox hides %s", path),
-				       setup_command(patient));
+			report_finding(target, "permissions",
+				       textf("The unit's sandbox hides %s", path), sandbox_fix);
 		}
 	}
 }
 
 static void
-check_bifurcated(struct patient *patient, const char *wanted)
+check_bifurcated(struct target *target, const char *wanted)
 {
-	const char *pci = patient->pci;
+	const char *pci = target->pci;
 	const char *verbs = text_at(file_list(pci_path(pci, "infiniband_verbs")), 0);
 
 	if (!same(pci_driver(pci), wanted)) {
-		report_finding(patient, "driver",
-			       textf("DPDK drives the Mellanox card %s only through %s, which does "
-				     "not have it",
-				     pci, wanted),
+		report_finding(target, "driver",
+			       textf("DPDK drives %s only through %s, which does not have it", pci,
+				     wanted),
 			       textf("sudo dpdk-devbind.py --bind %s %s", wanted, pci));
 	} else if (verbs == NULL) {
-		report_finding(patient, "driver",
+		report_finding(target, "driver",
 			       textf("%s has no Verbs device, so DPDK finds no port", pci),
 			       textf("sudo modprobe -a ib_uverbs %s", pci_verbs_module(wanted)));
 	} else {
-		check_device_file(patient, textf("/dev/infiniband/%s", verbs),
-				  "char-infiniband_verbs");
+		check_device_file(target, textf("/dev/infiniband/%s", verbs),
+				  "char-infiniband_verbs", setup_command(target));
 	}
 }
 
 static void
-check_vfio(struct patient *patient)
+check_vfio(struct target *target)
 {
-	const char *pci = patient->pci;
+	const char *pci = target->pci;
 	const char *driver = pci_driver(pci);
 	const char *blocker = pci_group_blocker(pci);
 
@@ -100,29 +99,31 @@ check_vfio(struct patient *patient)
 		return; /* these need neither an IOMMU nor VFIO's files */
 	}
 	if (!pci_has_iommu(pci) && !same(file_line(NO_IOMMU_PARAMETER), "Y")) {
-		report_finding(patient, "iommu",
+		report_finding(target, "iommu",
 			       textf("No IOMMU covers %s; " IOMMU_ADVICE
 				     ", or on a cloud VM go without",
 				     pci),
-			       textf("%s --no-iommu", setup_command(patient)));
+			       textf("%s --no-iommu", setup_command(target)));
 	} else if (blocker != NULL) {
-		report_finding(patient, "iommu",
+		report_finding(target, "iommu",
 			       textf("%s shares its IOMMU group with %s, which %s drives", pci,
 				     blocker, pci_driver(blocker)),
 			       textf("sudo dpdk-devbind.py --unbind %s  # only if the host can do "
 				     "without it",
 				     blocker));
 	} else if (!same(driver, VFIO_DRIVER)) {
-		report_finding(patient, "driver",
+		report_finding(target, "driver",
 			       textf("%s is bound to %s, not to " VFIO_DRIVER, pci,
 				     driver[0] != '\0' ? driver : "no driver"),
-			       setup_command(patient));
+			       setup_command(target));
 	} else if (pci_vfio_node(pci) != NULL) {
-		check_device_file(patient, pci_vfio_node(pci), "char-vfio");
+		check_device_file(target, pci_vfio_node(pci), "char-vfio", setup_command(target));
 	}
 }
 
-/* The kernel's list of mappings knows; without one, only a patched vfio-pci is built out of tree.
+/*
+ * Looks the NIC's memory window up in the kernel's list of mappings. If it is not listed, an out-
+ * of-tree vfio-pci is taken to have the write-combining patch.
  */
 static bool
 combines_writes(const char *pci)
@@ -144,15 +145,14 @@ combines_writes(const char *pci)
 
 /* Newer ENA cards take each packet's header through a memory window, word by word if uncached. */
 static void
-check_write_combining(struct patient *patient)
+check_write_combining(struct target *target)
 {
-	const char *pci = patient->pci;
+	const char *pci = target->pci;
 
-	if (file_number(pci_path(pci, "vendor"), 0) == VENDOR_AMAZON &&
-	    same(pci_driver(pci), VFIO_DRIVER) &&
+	if (pci_card(pci) == CARD_ENA && same(pci_driver(pci), VFIO_DRIVER) &&
 	    file_exists(pci_path(pci, textf("resource%d_wc", ENA_QUEUE_BAR))) &&
 	    !combines_writes(pci)) {
-		report_finding(patient, "write-combining",
+		report_finding(target, "write-combining",
 			       textf("vfio-pci maps the ENA card %s without write combining, which "
 				     "makes sending slow",
 				     pci),
@@ -163,51 +163,76 @@ check_write_combining(struct patient *patient)
 }
 
 static void
-check_interface(struct patient *patient, const char *name)
+check_ice_package(struct target *target)
 {
-	long mtu = config_number(patient->values, "port.mtu", DEFAULT_MTU);
+	if (pci_card(target->pci) == CARD_ICE && !card_has_ice_package(file_root()) &&
+	    !has_text(split(text_of(target->values, "port.device"), ","), "safe-mode-support=1")) {
+		report_finding(target, "firmware",
+			       textf("DPDK cannot start %s without " ICE_PACKAGE, target->pci),
+			       "sudo apt install firmware-misc-nonfree  # or linux-firmware");
+	}
+}
+
+/* The interface whose link and MTU the port depends on, or NULL. */
+static const char *
+kernel_interface(const struct target *target)
+{
+	const char *named = text_of(target->values, "port.kernel_interface");
+	const char *argument = strstr(text_of(target->values, "port.device"), ",iface=");
+
+	if (named[0] != '\0') {
+		return named;
+	}
+	return argument != NULL ? text_at(split(argument, ",="), 1) : NULL;
+}
+
+static void
+check_interface(struct target *target, const char *name)
+{
+	long mtu = config_number(target->values, "port.mtu", DEFAULT_MTU);
 	long kernel_mtu = file_number(interface_path(name, "mtu"), 0);
 
 	if (!file_exists(interface_path(name, ""))) {
-		report_finding(patient, "device", textf("There is no interface %s", name),
-			       edit_command(patient, "take its new name from 'ip link'"));
+		report_finding(target, "device", textf("There is no interface %s", name),
+			       edit_command(target, "take its new name from 'ip link'"));
 		return;
 	}
 	if ((file_number(interface_path(name, "flags"), 0) & IFF_UP) == 0) {
-		report_finding(patient, "link", textf("%s is down", name),
+		report_finding(target, "link", textf("%s is down", name),
 			       textf("sudo ip link set %s up", name));
 	} else if (file_number(interface_path(name, "carrier"), 1) == 0) {
 		report_finding(
-			patient, "link", textf("%s has no carrier", name),
+			target, "link", textf("%s has no carrier", name),
 			textf("sudo ethtool %s  # then check the cable and the switch's port",
 			      name));
 	}
 	if (kernel_mtu < mtu) {
 		report_finding(
-			patient, "mtu",
+			target, "mtu",
 			textf("port.mtu is %ld, but %s has an MTU of %ld", mtu, name, kernel_mtu),
 			textf("sudo ip link set %s mtu %ld", name, mtu));
 	}
 }
 
-/* Only the daemon sees a port that the kernel has lost. */
+/* Uses the daemon's status, because the kernel cannot see a port that is bound to vfio-pci. */
 static void
-check_port(struct patient *patient)
+check_port(struct target *target)
 {
-	const json_t *port = json_object_get(patient->status, "port");
-	const char *restart = textf("sudo systemctl restart %s", instance_unit(patient->instance));
-	long mtu = config_number(patient->values, "port.mtu", DEFAULT_MTU);
+	const json_t *port = json_object_get(target->status, "port");
+	const char *restart = textf("sudo systemctl restart %s", instance_unit(target->instance));
+	/* Left out, it may be the interface's. */
+	long mtu = config_number(target->values, "port.mtu", number_of(port, "mtu"));
 
 	if (json_is_false(json_object_get(port, "link_up"))) {
 		report_finding(
-			patient, "link",
-			textf("The link of %s is down", text_of(patient->values, "port.device")),
+			target, "link",
+			textf("The link of %s is down", text_of(target->values, "port.device")),
 			textf("journalctl -u %s -g link  # then check the cable and the switch's "
 			      "port",
-			      instance_unit(patient->instance)));
+			      instance_unit(target->instance)));
 	}
 	if (config_number(port, "mtu", mtu) != mtu) {
-		report_finding(patient, "mtu",
+		report_finding(target, "mtu",
 			       textf("port.mtu is %ld, but the daemon runs with %ld", mtu,
 				     number_of(port, "mtu")),
 			       restart);
@@ -215,25 +240,33 @@ check_port(struct patient *patient)
 }
 
 void
-check_nic(struct patient *patient)
+check_nic(struct target *target)
 {
-	const char *pci = patient->pci;
-	const char *interface = text_of(patient->values, "port.kernel_interface");
+	const char *pci = target->pci;
+	const char *synthetic = pci != NULL ? pci_synthetic_interface(pci) : NULL;
+	const char *interface = kernel_interface(target);
 
 	if (pci != NULL && !pci_is_nic(pci)) {
 		report_finding(
-			patient, "device", textf("There is no NIC at %s", pci),
-			edit_command(patient,
+			target, "device", textf("There is no NIC at %s", pci),
+			edit_command(target,
 				     "take port.device from 'dpdk-devbind.py --status-dev net'"));
+	} else if (synthetic != NULL) {
+		report_finding(
+			target, "device",
+			textf("The host may unplug %s from under %s at any time", pci, synthetic),
+			textf("sudo smlctl teardown %s; sudo smlctl setup %s --shared --force", pci,
+			      synthetic));
 	} else if (pci != NULL && pci_bifurcated_driver(pci) != NULL) {
-		check_bifurcated(patient, pci_bifurcated_driver(pci));
+		check_bifurcated(target, pci_bifurcated_driver(pci));
 	} else if (pci != NULL) {
-		check_vfio(patient);
-		check_write_combining(patient);
+		check_vfio(target);
+		check_write_combining(target);
+		check_ice_package(target);
 	}
-	if (interface[0] != '\0') {
-		check_interface(patient, interface);
-	} else if (text_of(patient->values, "port.device")[0] != '\0') {
-		check_port(patient);
+	if (interface != NULL) {
+		check_interface(target, interface);
+	} else if (text_of(target->values, "port.device")[0] != '\0') {
+		check_port(target);
 	}
 }

@@ -16,7 +16,10 @@ json_t *change_log(void);
 /* EXIT_OK for root, a dry run or a test's root. */
 int change_check_privilege(const char *command);
 
-/* Checks the privilege, waits for other set-ups and teardowns, and outlives a lost terminal. */
+/*
+ * Checks the privilege, waits for other set-ups and teardowns, and keeps smlctl running if its
+ * terminal is lost.
+ */
 int change_take_host(const char *command);
 
 /* Waits for the lock of this name. Returns a descriptor to close, or -1 if there is none to take.

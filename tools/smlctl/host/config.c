@@ -9,6 +9,7 @@
 
 #include <libconfig.h>
 #include <string.h>
+#include <sys/param.h>
 
 static json_t *
 scalar_value(const config_setting_t *setting)
@@ -38,16 +39,43 @@ add_value(json_t *values, const char *key, const config_setting_t *setting)
 	json_object_set_new(values, key, value);
 }
 
+/*
+ * Returns a copy that libconfig reads as smld reads the original: lines end in LF, the last one
+ * too, and byte order marks and no-break spaces between tokens are blanks.
+ */
+static const char *
+normalize(const char *original)
+{
+	char *text = (char *)textf("%s\n", original);
+
+	for (char *at = text; (at = strchr(at, '\r')) != NULL; at++) {
+		*at = at[1] == '\n' ? ' ' : '\n';
+	}
+	for (char *at = text; *at != '\0'; at++) {
+		if (*at == '#' || strncmp(at, "//", 2) == 0) {
+			at = strchr(at, '\n');
+		} else if (strncmp(at, "/*", 2) == 0 && strstr(at + 2, "*/") != NULL) {
+			at = strstr(at + 2, "*/") + 1;
+		} else if (*at == '"') {
+			for (at++; *at != '"' && *at != '\n'; at++) {
+				at += *at == '\\' && at[1] != '\n';
+			}
+		} else {
+			memset(at, ' ',
+			       strncmp(at, "\xc2\xa0", 2) == 0 ? 2 : byte_order_mark_bytes(at));
+		}
+	}
+	return text;
+}
+
 json_t *
 config_parse(const char *text, const char **problem)
 {
 	json_t *values = keep(json_object());
 	config_t config;
 
-	text += byte_order_mark_bytes(text);
 	config_init(&config);
-	/* libconfig 1.5 needs a last comment to end in a newline. */
-	if (!config_read_string(&config, textf("%s\n", text))) {
+	if (!config_read_string(&config, normalize(text))) {
 		*problem = textf("line %d: %s", config_error_line(&config),
 				 config_error_text(&config));
 		values = NULL;
@@ -87,8 +115,10 @@ long
 config_lcore_count(const json_t *values)
 {
 	size_t cpus = json_array_size(json_object_get(values, "lcores.cpus"));
+	int ports[MAX_PORTS];
 
-	return config_number(values, "lcores.count", cpus > 0 ? (long)cpus : 1);
+	return config_number(values, "lcores.count",
+			     cpus > 0 ? (long)cpus : MAX(config_ports(values, ports), 1));
 }
 
 const char *
@@ -99,10 +129,103 @@ config_socket(const json_t *values)
 	return socket[0] != '\0' ? socket : IPC_DEFAULT_SOCKET;
 }
 
+static const char *
+device_of(const json_t *values, int port)
+{
+	return text_of(values, textf("%s.device", config_port_section(port)));
+}
+
+static const char *
+pci_address_of(const json_t *values, int port)
+{
+	const char *device = device_of(values, port);
+
+	return pci_parse_address(textf("%.*s", (int)strcspn(device, ","), device));
+}
+
 const char *
 config_pci_address(const json_t *values)
 {
-	const char *device = text_of(values, "port.device");
+	return pci_address_of(values, 0);
+}
 
-	return pci_parse_address(textf("%.*s", (int)strcspn(device, ","), device));
+const char *
+config_port_section(int port)
+{
+	return textf("port%.0d", port);
+}
+
+int
+config_ports(const json_t *values, int ports[MAX_PORTS])
+{
+	int count = 0;
+
+	for (int port = 0; port < MAX_PORTS; port++) {
+		if (device_of(values, port)[0] != '\0') {
+			ports[count++] = port;
+		}
+	}
+	return count;
+}
+
+static bool
+is_verbs(const json_t *values, int port)
+{
+	return same(text_at(split(device_of(values, port), ","), 0), "verbs");
+}
+
+/* As the daemon deals them: once to its RDMA ports, and once to the others. */
+static void
+keep_lcores_of(json_t *view, const json_t *values, int port)
+{
+	const json_t *all = json_object_get(values, "lcores.cpus");
+	long lcores = config_lcore_count(values), index = 0, ports = 1, each, first, count;
+	json_t *cpus = json_array();
+
+	for (int other = 0; other < MAX_PORTS; other++) {
+		if (other != port && device_of(values, other)[0] != '\0' &&
+		    is_verbs(values, other) == is_verbs(values, port)) {
+			ports++;
+			index += other < port;
+		}
+	}
+	each = lcores / ports;
+	first = each == 0 ? index * lcores / ports : index * each + MIN(index, lcores % ports);
+	count = each == 0 ? 1 : each + (index < lcores % ports);
+	for (long i = first; i < MIN(first + count, (long)json_array_size(all)); i++) {
+		json_array_append(cpus, json_array_get(all, (size_t)i));
+	}
+	json_object_set_new(view, "lcores.cpus", cpus);
+	json_object_set_new(view, "lcores.count", json_integer(count));
+}
+
+json_t *
+config_of_port(const json_t *values, int port)
+{
+	const char *prefix = textf("%s.", config_port_section(port));
+	json_t *inherited = split("port.mtu port.dscp port.udp_port", " ");
+	json_t *view = keep(json_object()), *value;
+	int ports[MAX_PORTS], count = config_ports(values, ports);
+	const char *key;
+
+	json_object_foreach ((json_t *)values, key, value) {
+		if (strncmp(key, prefix, strlen(prefix)) == 0) {
+			json_object_set(view, textf("port.%s", key + strlen(prefix)), value);
+		} else if ((strncmp(key, "port", strlen("port")) != 0 ||
+			    has_text(inherited, key)) &&
+			   json_object_get(view, key) == NULL) {
+			json_object_set(view, key, value);
+		}
+	}
+	for (int i = 0; count > 1 && i < count; i++) {
+		if (ports[i] == port) {
+			keep_lcores_of(view, values, port);
+		}
+		/* One PCI device puts every port's buffers in hugepages. */
+		if (pci_address_of(values, ports[i]) != NULL &&
+		    !json_is_boolean(json_object_get(view, "memory.hugepages"))) {
+			json_object_set_new(view, "memory.hugepages", json_true());
+		}
+	}
+	return view;
 }

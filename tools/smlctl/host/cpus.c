@@ -95,16 +95,21 @@ cpus_allowed(const char *instance)
 	return cpus;
 }
 
+static void
+add_listed(cpu_set_t *cpus, const json_t *listed)
+{
+	for (size_t i = 0; i < json_array_size(listed); i++) {
+		CPU_SET((size_t)json_integer_value(json_array_get(listed, i)), cpus);
+	}
+}
+
 cpu_set_t
 cpus_configured(const json_t *values)
 {
-	const json_t *listed = json_object_get(values, "lcores.cpus");
 	cpu_set_t cpus;
 
 	CPU_ZERO(&cpus);
-	for (size_t i = 0; i < json_array_size(listed); i++) {
-		CPU_SET((size_t)json_integer_value(json_array_get(listed, i)), &cpus);
-	}
+	add_listed(&cpus, json_object_get(values, "lcores.cpus"));
 	return cpus;
 }
 
@@ -137,7 +142,7 @@ core_is_idle(int cpu, const cpu_set_t *taken)
 }
 
 json_t *
-cpus_choose(const char *instance, long node, long count)
+cpus_choose(const char *instance, long node, long count, const json_t *listed)
 {
 	enum { NEAR_CORES, NEAR_THREADS, ANY, PASSES };
 	cpu_set_t allowed = cpus_allowed(instance);
@@ -145,6 +150,7 @@ cpus_choose(const char *instance, long node, long count)
 	cpu_set_t taken = cpus_of_others(instance);
 	json_t *chosen = keep(json_array());
 
+	add_listed(&taken, listed);
 	for (int pass = 0; pass < PASSES; pass++) {
 		for (int cpu = CPU_SETSIZE - 1; cpu >= 0 && (long)json_array_size(chosen) < count;
 		     cpu--) {

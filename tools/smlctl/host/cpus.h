@@ -23,5 +23,6 @@ cpu_set_t cpus_allowed(const char *instance);
 /*
  * Up to count CPUs for an instance that no other one is configured with: those of the node first,
  * whole cores before their second threads, and from the top, since interrupts favour the bottom.
+ * It leaves out any that are listed.
  */
-json_t *cpus_choose(const char *instance, long node, long count);
+json_t *cpus_choose(const char *instance, long node, long count, const json_t *listed);

@@ -22,11 +22,6 @@ hugepages_needed(const json_t *values)
 	if (json_is_boolean(choice) ? json_is_false(choice) : config_pci_address(values) == NULL) {
 		return 0;
 	}
-	if (flag_of(values, "aggregator.serve")) {
-		long budget_mib = number_of(values, "aggregator.budget_mib");
-
-		total_mib += budget_mib > 0 ? budget_mib : buffers_mib;
-	}
 	return howmany(total_mib, HUGEPAGE_MIB);
 }
 
@@ -66,11 +61,12 @@ resize_pool(const char *account, const char *pool, long pages)
 }
 
 int
-hugepages_reserve(const char *instance, long node, long pages)
+hugepages_reserve(const char *instance, int port, long node, long pages)
 {
 	int lock = change_lock("hugepages");
-	int status = resize_pool(textf(VOLATILE_FOLDER "/%s.hugepages", instance_unit(instance)),
-				 hugepages_path(node, HUGEPAGE_MIB, "nr_hugepages"), pages);
+	int status = resize_pool(
+		textf(VOLATILE_FOLDER "/%s.hugepages%.0d", instance_unit(instance), port),
+		hugepages_path(node, HUGEPAGE_MIB, "nr_hugepages"), pages);
 
 	if (lock >= 0) {
 		close(lock);

@@ -13,7 +13,7 @@ long hugepages_needed(const json_t *values);
 const char *hugepages_path(long node, long page_mib, const char *counter);
 
 /*
- * Grows or shrinks the pool until it has this many pages on the instance's account, and leaves
- * those that others reserved alone. Returns an exit_code.
+ * Grows or shrinks the pool until this many pages are reserved for the instance's port. Pages that
+ * others reserved stay. Returns an exit_code.
  */
-int hugepages_reserve(const char *instance, long node, long pages);
+int hugepages_reserve(const char *instance, int port, long node, long pages);

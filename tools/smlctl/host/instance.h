@@ -7,7 +7,6 @@
 
 #include "tools/smlctl/command.h"
 
-#define DAEMON_USER "smld"
 #define CLIENT_GROUP "sml"
 #define CONFIG_FOLDER "/etc/sml"
 #define STATE_FOLDER "/var/lib/sml"

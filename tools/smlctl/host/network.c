@@ -80,6 +80,12 @@ interface_path(const char *name, const char *attribute)
 	return textf("/sys/class/net/%s/%s", name, attribute);
 }
 
+bool
+interface_is_synthetic(const char *name)
+{
+	return same(file_link_name(interface_path(name, "device/driver")), "hv_netvsc");
+}
+
 json_t *
 network_stack(const char *name)
 {

@@ -21,6 +21,7 @@ int network_read(struct network *network);
 
 json_t *network_interface(const struct network *network, const char *name); /* or NULL */
 const char *interface_path(const char *name, const char *attribute);
+bool interface_is_synthetic(const char *name); /* Hyper-V's, as on Azure */
 
 /* The interface and every bond, bridge and VLAN that rests on it, at any depth. */
 json_t *network_stack(const char *name);

@@ -2,6 +2,7 @@
 #include "tools/smlctl/host/pci.h"
 
 #include "tools/smlctl/host/files.h"
+#include "tools/smlctl/host/network.h"
 #include "tools/smlctl/host/values.h"
 
 #include <ctype.h>
@@ -10,8 +11,6 @@
 #include <string.h>
 
 #define CLASS_NETWORK 0x02
-#define VENDOR_MELLANOX 0x15b3
-#define LAST_MLX4_DEVICE 0x1010
 
 const char *
 pci_parse_address(const char *text)
@@ -59,20 +58,23 @@ pci_numa_node(const char *pci)
 	return file_number(pci_path(pci, "numa_node"), -1);
 }
 
+enum card
+pci_card(const char *pci)
+{
+	return card_of(file_number(pci_path(pci, "vendor"), 0),
+		       file_number(pci_path(pci, "device"), 0));
+}
+
 const char *
 pci_bifurcated_driver(const char *pci)
 {
-	if (file_number(pci_path(pci, "vendor"), 0) != VENDOR_MELLANOX) {
-		return NULL;
-	}
-	return file_number(pci_path(pci, "device"), 0) <= LAST_MLX4_DEVICE ? "mlx4_core"
-									   : "mlx5_core";
+	return card_bifurcated_driver(pci_card(pci));
 }
 
 const char *
 pci_verbs_module(const char *bifurcated_driver)
 {
-	return same(bifurcated_driver, "mlx4_core") ? "mlx4_ib" : "mlx5_ib";
+	return textf("%.*s_ib", (int)strcspn(bifurcated_driver, "_"), bifurcated_driver);
 }
 
 json_t *
@@ -101,6 +103,22 @@ pci_of_interface(const char *interface)
 	for (size_t i = 0; (pci = text_at(devices, i)) != NULL; i++) {
 		if (pci_is_nic(pci) && has_text(pci_interfaces(pci), interface)) {
 			return pci;
+		}
+	}
+	return NULL;
+}
+
+const char *
+pci_synthetic_interface(const char *pci)
+{
+	json_t *interfaces = pci_interfaces(pci);
+	const char *name;
+
+	for (size_t i = 0; (name = text_at(interfaces, i)) != NULL; i++) {
+		const char *upper = text_at(network_stack(name), 1);
+
+		if (upper != NULL && interface_is_synthetic(upper)) {
+			return upper;
 		}
 	}
 	return NULL;

@@ -2,6 +2,8 @@
 /* What sysfs says about a PCI device, which is named by its full address. */
 #pragma once
 
+#include "daemon/util/card.h"
+
 #include <jansson.h>
 #include <stdbool.h>
 
@@ -20,6 +22,8 @@ bool pci_is_nic(const char *pci);
 const char *pci_driver(const char *pci); /* "" if none */
 long pci_numa_node(const char *pci);	 /* -1 if unknown */
 
+enum card pci_card(const char *pci);
+
 /* The kernel driver that a card must keep under DPDK; NULL if it needs vfio-pci. */
 const char *pci_bifurcated_driver(const char *pci);
 const char *pci_verbs_module(const char *bifurcated_driver);
@@ -27,6 +31,12 @@ const char *pci_verbs_module(const char *bifurcated_driver);
 /* The kernel's interfaces on a device, and the device under an interface or NULL. */
 json_t *pci_interfaces(const char *pci);
 const char *pci_of_interface(const char *interface);
+
+/*
+ * On Azure and Hyper-V a card is a virtual function that comes and goes under a synthetic
+ * interface. Gives that interface's name, or NULL for any other card.
+ */
+const char *pci_synthetic_interface(const char *pci);
 
 /* False for the stand-in group of no-IOMMU mode too. */
 bool pci_has_iommu(const char *pci);

@@ -43,7 +43,7 @@ show_draining(const json_t *reply)
 	fflush(stdout);
 }
 
-/* Follows by "status", so that another operator's resume is noticed rather than undone. */
+/* Polls with "status". Repeating "drain" would undo another operator's resume. */
 static int
 wait_until_idle(struct stats *stats, double timeout_s, json_t *reply)
 {

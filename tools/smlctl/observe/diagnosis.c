@@ -6,33 +6,30 @@
 #include "tools/smlctl/observe/diagnosis.h"
 
 #include "ipc/units.h"
+#include "tools/smlctl/observe/findings.h"
+#include "tools/smlctl/observe/loss.h"
+#include "tools/smlctl/observe/racks.h"
 #include "tools/smlctl/observe/view.h"
 #include "tools/smlctl/observe/words.h"
 
 #include <math.h>
 #include <stdlib.h>
 
-#define LATE_SHARE 0.10			   /* of the job's time: a rank that costs this is named */
-#define PLAINLY_LATE_NS (50.0 * NS_PER_MS) /* an operation: so is one that is this late */
-#define AWAITED_NS (100.0 * NS_PER_MS)	   /* above the spread of the hosts' reports */
+#define LATE_SHARE 0.10			   /* a rank is late if it costs this share of the time */
+#define PLAINLY_LATE_NS (50.0 * NS_PER_MS) /* or if it costs each operation this much */
+#define AWAITED_NS (100.0 * NS_PER_MS)	   /* longer than the gap between the hosts' reports */
 #define STALLED_NS (1.0 * NS_PER_S)
 #define FULL_LINK_SHARE 0.70
 #define FULL_LCORE_SHARE 0.75
 #define MAX_NAMED_RANKS 4
 
-/* The limits, over the whole job. Shares are of its time. */
+/* What may limit the job, over all its hosts. Shares are fractions of the job's time. */
 struct usage {
 	double span_ns, operations, bytes, sent_bytes;
 	double moving, late, latency, compute;
-	double late_ns;				    /* an operation, of the latest rank */
+	double late_ns;				    /* the latest rank's delay for each operation */
 	const json_t *fullest_link, *busiest_lcore; /* nodes of the result */
 };
-
-void
-add_finding(json_t *result, const char *sentence)
-{
-	json_array_append_new(json_object_get(result, "findings"), json_text(sentence));
-}
 
 static const json_t *
 report_of(const json_t *nodes, size_t node)
@@ -65,7 +62,9 @@ put_integer(json_t *object, const char *key, double value)
 	json_object_set_new(object, key, json_integer(llround(fmin(value, 0x1p62))));
 }
 
-/* Over the interval, even where the rest is over the group's life, since they count from earlier.
+/*
+ * Link and lcore load always cover the interval between the two reports, never the group's life,
+ * because their counters start before the group does.
  */
 static void
 put_load(json_t *row, const json_t *node, const json_t *earlier, const json_t *report)
@@ -163,6 +162,19 @@ shortest_wait_first(const json_t *a, const json_t *b)
 }
 
 /*
+ * Whether a rank's mean wait may be nothing but the skew with which the ranks started. The group's
+ * whole life includes that. So may a sample that ends with everyone waiting for another rank.
+ */
+static bool
+may_be_skew(const json_t *result, const json_t *rank)
+{
+	const json_t *awaited = json_object_get(result, "awaited_ranks");
+
+	return flag_of(result, "since_start") ||
+	       (json_array_size(awaited) > 0 && real_of(rank, "call_ns") >= STALLED_NS);
+}
+
+/*
  * All ranks learn at nearly the same time that an operation can start, so whoever waits least came
  * last. A rank is named only if it trails the median one, since one early rank makes nobody late.
  */
@@ -185,12 +197,15 @@ find_late_ranks(json_t *result, struct usage *usage)
 		double wait_ns = real_of(rank, "mean_wait_ns"), behind_ns = median_ns - wait_ns;
 		double cost = fmin(behind_ns * per_ns, 1 - usage->moving);
 
-		put_integer(rank, "mean_late_ns", longest_ns - wait_ns);
 		if (index == 0) {
 			usage->late_ns = behind_ns;
 			usage->late = cost;
 			usage->latency = fmin(wait_ns * per_ns, 1 - usage->moving - cost);
 		}
+		if (may_be_skew(result, rank)) {
+			continue;
+		}
+		put_integer(rank, "mean_late_ns", longest_ns - wait_ns);
 		if (cost < LATE_SHARE && behind_ns < PLAINLY_LATE_NS) {
 			continue;
 		}
@@ -207,7 +222,10 @@ find_late_ranks(json_t *result, struct usage *usage)
 	json_object_set_new(result, "late_ranks", late);
 }
 
-/* Who has not posted the operation that has been pending longest. Says if the job stands still. */
+/*
+ * Finds the ranks that have not posted the oldest pending operation. Returns whether the job is
+ * stalled.
+ */
 static bool
 find_awaited_ranks(json_t *result, bool moves)
 {
@@ -264,26 +282,22 @@ judge_moving(json_t *result, const struct usage *usage)
 	double link = fmin(share(real_of(usage->fullest_link, "link_share"), usage->moving), 1);
 	double lcore = fmin(share(real_of(usage->busiest_lcore, "lcore_share"), usage->moving), 1);
 
-	if (flag_of(result, "since_start")) {
-		conclude(result, "idle", "Nothing: no operation ran. Try a longer --interval.");
-	} else if (link >= FULL_LINK_SHARE) {
+	if (link >= FULL_LINK_SHARE) {
 		conclude(result, "link",
 			 textf("The link: that of %s is %s full while data moves. Send less with "
-			       "the "
-			       "bf16 wire or aggregators, or use a faster link.",
+			       "the bf16 wire or aggregators, or use a faster link.",
 			       text_of(usage->fullest_link, "host"), of_share(link).text));
 	} else if (lcore >= FULL_LCORE_SHARE) {
 		conclude(result, "lcores",
 			 textf("The lcores: one on %s is %s busy while data moves. Raise "
-			       "lcores.count "
-			       "or port.mtu on every host.",
+			       "lcores.count or port.mtu on every host.",
 			       text_of(usage->busiest_lcore, "host"), of_share(lcore).text));
 	} else {
 		conclude(result, "latency",
 			 "Latency: while data moves, neither a link nor an lcore is full. Use "
-			 "larger "
-			 "operations and sml_alloc buffers, give the lcores their own CPUs, raise "
-			 "memory.window_kib, or look for a slower hop between the hosts.");
+			 "larger operations and sml_alloc buffers, give the lcores their own "
+			 "CPUs, raise memory.window_kib, or look for a slower hop between the "
+			 "hosts.");
 	}
 }
 
@@ -300,6 +314,8 @@ judge(json_t *result, const struct usage *usage, bool loses_packets)
 			textf("Compute: the ranks spend %s of their time outside collectives, so a "
 			      "faster network would save at most %s.",
 			      of_share(usage->compute).text, of_share(network).text));
+	} else if (flag_of(result, "since_start")) {
+		conclude(result, "idle", "Nothing: no operation ran. Try a longer --interval.");
 	} else if (usage->late >= network &&
 		   (!loses_packets || usage->late_ns >= PLAINLY_LATE_NS)) {
 		conclude(result, "rank", "A late rank.");
@@ -337,12 +353,16 @@ diagnose(const json_t *group, const json_t *before, const json_t *after)
 		json_object_set(result, copied[i], json_object_get(group, copied[i]));
 	}
 	for (size_t node = 0; node < json_array_size(after); node++) {
-		add_node(result, &usage, json_array_get(after, node), report_of(before, node),
-			 !moves);
+		if (!flag_of(json_array_get(after, node), "lost")) {
+			add_node(result, &usage, json_array_get(after, node),
+				 report_of(before, node), !moves);
+		}
 	}
 	sort_array(json_object_get(result, "ranks"), by_rank);
 	if (usage.operations == 0 && moves) {
-		/* Sends, receives and unfinished operations are not timed, but took at least this.
+		/*
+		 * Sends, receives and unfinished operations are not timed. The load of the busiest
+		 * link or lcore is a lower bound for their share of the time.
 		 */
 		usage.moving = fmin(fmax(real_of(usage.fullest_link, "link_share"),
 					 real_of(usage.busiest_lcore, "lcore_share")),
@@ -360,6 +380,7 @@ diagnose(const json_t *group, const json_t *before, const json_t *after)
 	} else {
 		judge(result, &usage, loses_packets);
 	}
+	diagnose_racks(result, group, after);
 	put_integer(result, "span_ns", usage.span_ns);
 	put_integer(result, "operations", usage.operations);
 	put_integer(result, "bytes", usage.bytes);

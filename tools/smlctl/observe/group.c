@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "tools/smlctl/observe/diagnosis.h"
+#include "tools/smlctl/observe/racks.h"
 #include "tools/smlctl/observe/view.h"
 #include "tools/smlctl/observe/waiting.h"
 #include "tools/smlctl/observe/words.h"
@@ -119,6 +120,7 @@ show(const json_t *result, bool all)
 		      aggregators > 0
 			      ? textf(", with %s", of_things(aggregators, "aggregator").text)
 			      : "");
+	show_racks(result, all);
 	print_wrapped("Note     ", "%s", text_of(result, "notes"));
 	print_wrapped("Sample   ", "%s and %s in %s %s",
 		      of_things(real_of(result, "operations"), "operation").text,
@@ -139,7 +141,7 @@ show(const json_t *result, bool all)
 	}
 }
 
-/* Token groups share one name, and a job often has several, so the busiest stands for them. */
+/* Groups made from tokens share one name, and a job often has several. This picks the busiest. */
 static int
 choose_group(const json_t *status, const char *name, const json_t **chosen)
 {
@@ -163,8 +165,7 @@ choose_group(const json_t *status, const char *name, const json_t **chosen)
 	}
 	if (json_array_size(groups) > 1) {
 		warning("%zu groups match, and this is the one that has moved most; 'smlctl "
-			"status' "
-			"lists the others' ids.",
+			"status' lists the others' ids.",
 			json_array_size(groups));
 	}
 	return EXIT_OK;
@@ -182,7 +183,7 @@ survey(struct stats *stats, const json_t *group, const json_t **nodes)
 	return status;
 }
 
-/* The asked daemon's latest description of the group. */
+/* The latest description of the group from the daemon that smlctl is connected to. */
 static const json_t *
 own_group(const json_t *status, const json_t *nodes, const json_t *earlier)
 {

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* Finds the paths that lose packets, and the host whose link they have in common. */
-#include "tools/smlctl/observe/diagnosis.h"
+#include "tools/smlctl/observe/loss.h"
 
+#include "tools/smlctl/observe/findings.h"
 #include "tools/smlctl/observe/view.h"
 #include "tools/smlctl/observe/words.h"
 

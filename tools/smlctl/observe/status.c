@@ -5,33 +5,80 @@
 
 #include <string.h>
 
+#define MIN_TX_DROPS 100
+#define MIN_TX_DROP_SHARE 0.001
+
 static void
-show_port(const json_t *status)
+show_port(const json_t *port, const char *heading)
+{
+	print_wrapped(heading, "%s at %s, %s, %s, MTU %.0f, steering %s", text_of(port, "device"),
+		      text_of(port, "address"), flag_of(port, "link_up") ? "up" : "LINK DOWN",
+		      of_speed(real_of(port, "speed_mbps") * 1e6).text, real_of(port, "mtu"),
+		      text_of(port, "steering"));
+	if (flag_of(port, "address_conflict")) {
+		print_line("         ANOTHER DEVICE CLAIMS THIS ADDRESS");
+	}
+}
+
+static void
+show_rails(const json_t *status)
+{
+	double moved = 0;
+	json_t *entry;
+	size_t index;
+
+	json_array_foreach (json_object_get(status, "rails"), index, entry) {
+		char heading[32];
+
+		snprintf(heading, sizeof(heading), "Rail %-4zu", index);
+		show_port(entry, heading);
+	}
+	json_array_foreach (json_object_get(status, "groups"), index, entry) {
+		moved += real_of(entry, "moved_links");
+	}
+	if (moved > 0) {
+		print_line(
+			"         LINKS HAVE LEFT A RAIL THAT GIVES NO ANSWER; the log says which");
+	}
+}
+
+static void
+show_ports(const json_t *status)
 {
 	const json_t *port = json_object_get(status, "port");
-	const json_t *pool = json_array_get(json_object_get(status, "pools"), 0);
+	const json_t *pool = fullest_pool(status);
 	const json_t *counters = json_object_get(status, "counters");
-	double speed = real_of(port, "speed_mbps") * 1e6;
 
 	if (text_of(port, "device")[0] == '\0') {
 		print_line("Port     none, so groups are limited to this host");
 		return;
 	}
-	print_wrapped("Port     ", "%s at %s, %s, %s, MTU %.0f, steering %s",
-		      text_of(port, "device"), text_of(port, "address"),
-		      flag_of(port, "link_up") ? "up" : "LINK DOWN", of_speed(speed).text,
-		      real_of(port, "mtu"), text_of(port, "steering"));
-	if (flag_of(port, "address_conflict")) {
-		print_line("         ANOTHER STATION CLAIMS THIS ADDRESS");
+	if (json_array_size(json_object_get(status, "rails")) > 1) {
+		show_rails(status);
+	} else {
+		show_port(port, "Port     ");
 	}
 	print_wrapped("Traffic  ", "sent %s in %s packets (%s again), received %s",
 		      of_bytes(real_of(counters, "tx_bytes")).text,
 		      of_count(real_of(counters, "tx_packets")).text,
 		      of_count(real_of(counters, "retransmits")).text,
 		      of_bytes(real_of(counters, "rx_bytes")).text);
-	print_line("Buffers  %.0f of %.0f free; groups hold %s of what can be lent",
+	print_line("Buffers  %.0f of %.0f free; groups have reserved %s of their limit",
 		   real_of(pool, "free"), real_of(pool, "buffers"),
 		   of_share(share(real_of(pool, "lent"), real_of(pool, "lendable"))).text);
+}
+
+/* Every join drops a few packets while ARP answers, and they are sent again. */
+static bool
+needs_action(const json_t *counters, const char *key)
+{
+	double count = real_of(counters, key);
+
+	if (same(key, "tx_dropped")) {
+		return count >= MIN_TX_DROPS &&
+		       count >= MIN_TX_DROP_SHARE * real_of(counters, "tx_packets");
+	}
+	return count > 0;
 }
 
 static void
@@ -41,14 +88,15 @@ show_trouble(const json_t *counters)
 		"nic_missed",	   "nic_no_buffer",   "nic_rx_errors",	 "nic_tx_errors",
 		"rx_malformed",	   "rx_dropped",      "rx_test_dropped", "rx_invalid",
 		"rx_rejected",	   "tx_dropped",      "groups_failed",	 "joins_refused",
-		"clients_refused", "clients_dropped", "peers_rejected",
+		"clients_refused", "clients_dropped", "peers_rejected",	 "rx_forged",
+		"rx_replayed",	   "rail_moves",
 	};
 	char list[1024] = "";
 
 	for (size_t i = 0; i < sizeof(keys) / sizeof(keys[0]); i++) {
 		size_t used = strlen(list);
 
-		if (real_of(counters, keys[i]) > 0) {
+		if (needs_action(counters, keys[i])) {
 			snprintf(list + used, sizeof(list) - used, " %s=%.0f", keys[i],
 				 real_of(counters, keys[i]));
 		}
@@ -59,7 +107,7 @@ show_trouble(const json_t *counters)
 static void
 show_lcores(const json_t *status)
 {
-	char list[256] = "";
+	char list[1024] = "";
 	json_t *lcore;
 	size_t index;
 
@@ -170,6 +218,32 @@ show_peers(const json_t *peers)
 }
 
 static void
+show_paths(const json_t *peers)
+{
+	bool first = true;
+	json_t *peer;
+	size_t index;
+
+	json_array_foreach (peers, index, peer) {
+		const json_t *path = json_object_get(peer, "path");
+
+		if (!json_is_object(path)) {
+			continue;
+		}
+		if (first) {
+			print_line("%s", "");
+			print_line("PATH TO                 LEAST RTT       RATE  LIMIT            "
+				   " AGE");
+		}
+		first = false;
+		print_line("%s %9s %10s  %-12s %8s", fitted(text_of(peer, "host"), 23).text,
+			   of_duration(real_of(path, "least_rtt_ns")).text,
+			   of_bit_rate(real_of(path, "rate_bps")).text, text_of(path, "limit"),
+			   of_duration(real_of(path, "age_ns")).text);
+	}
+}
+
+static void
 show(const json_t *status)
 {
 	print_wrapped("Daemon   ", "smld %s on %s (%s), process %.0f, up %s%s%s",
@@ -178,13 +252,14 @@ show(const json_t *status)
 		      of_duration(real_of(status, "uptime_ns")).text,
 		      flag_of(status, "aggregator") ? ", an aggregator" : "",
 		      flag_of(status, "draining") ? ", DRAINING" : "");
-	show_port(status);
+	show_ports(status);
 	show_lcores(status);
 	show_trouble(json_object_get(status, "counters"));
 	show_clients(json_object_get(status, "clients"));
 	show_failures(json_object_get(status, "ended_groups"));
 	show_groups(status);
 	show_peers(json_object_get(status, "peers"));
+	show_paths(json_object_get(status, "peers"));
 }
 
 static int

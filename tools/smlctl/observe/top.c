@@ -58,13 +58,29 @@ draw_line(struct screen *screen, bool is_heading, const char *format, ...)
 }
 
 static void
+draw_rails(struct screen *screen, const json_t *rails)
+{
+	size_t index, up = 0;
+	double speed = 0;
+	json_t *rail;
+
+	json_array_foreach (rails, index, rail) {
+		up += flag_of(rail, "link_up");
+		speed += flag_of(rail, "link_up") ? real_of(rail, "speed_mbps") * 1e6 : 0;
+	}
+	draw_line(screen, false, "Rails    %zu of %zu up, %s", up, json_array_size(rails),
+		  of_speed(speed).text);
+}
+
+static void
 draw_summary(struct screen *screen, const json_t *status, const json_t *rates)
 {
 	const json_t *port = json_object_get(status, "port");
-	const json_t *pool = json_array_get(json_object_get(status, "pools"), 0);
+	const json_t *pool = fullest_pool(status);
+	const json_t *rails = json_object_get(status, "rails");
 	const json_t *work = json_object_get(status, "work");
 	double speed = real_of(port, "speed_mbps") * 1e6;
-	char busy[256] = "";
+	char busy[512] = "";
 	json_t *lcore;
 	size_t index;
 
@@ -76,6 +92,8 @@ draw_summary(struct screen *screen, const json_t *status, const json_t *rates)
 		  g_on_screen ? "  (q quits)" : "");
 	if (pool == NULL) {
 		draw_line(screen, false, "Port     none");
+	} else if (json_array_size(rails) > 1) {
+		draw_rails(screen, rails);
 	} else {
 		draw_line(screen, false, "Port     %s, link %s, %s, steering %s",
 			  text_of(port, "device"), flag_of(port, "link_up") ? "up" : "DOWN",
@@ -91,7 +109,7 @@ draw_summary(struct screen *screen, const json_t *status, const json_t *rates)
 			 100 * real_of(lcore, "busy_share"));
 	}
 	draw_line(screen, false, "Lcores   busy %%:%s", busy);
-	draw_line(screen, false, "Buffers  %s in use, %s lent to groups",
+	draw_line(screen, false, "Buffers  %s in use, %s reserved by groups",
 		  of_share(share(real_of(pool, "buffers") - real_of(pool, "free"),
 				 real_of(pool, "buffers")))
 			  .text,
@@ -287,7 +305,7 @@ run(const struct invocation *invocation)
 	was_on_screen = g_on_screen;
 	leave_screen();
 	stats_close(stats);
-	/* The first message went with the screen. */
+	/* The error was printed on the alternate screen, which is gone now. */
 	return status != EXIT_OK && was_on_screen ? fail(status, "the daemon stopped answering.")
 						  : status;
 }

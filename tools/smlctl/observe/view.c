@@ -146,3 +146,17 @@ ask_and_show(const struct invocation *invocation, json_t *request,
 	}
 	return status;
 }
+
+const json_t *
+fullest_pool(const json_t *status)
+{
+	json_t *pool, *fullest = NULL;
+	size_t index;
+
+	json_array_foreach (json_object_get(status, "pools"), index, pool) {
+		if (fullest == NULL || real_of(pool, "free") < real_of(fullest, "free")) {
+			fullest = pool;
+		}
+	}
+	return fullest;
+}

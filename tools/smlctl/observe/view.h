@@ -34,3 +34,6 @@ double share(double part, double whole);
 /* Asks once and prints the reply, as JSON or through show(). Takes the request. */
 int ask_and_show(const struct invocation *invocation, json_t *request,
 		 void (*show)(const json_t *reply));
+
+/* Of a reply to "status": the port's pool with the fewest free buffers, or NULL. */
+const json_t *fullest_pool(const json_t *status);

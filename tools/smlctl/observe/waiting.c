@@ -42,8 +42,5 @@ pause_for(double seconds)
 uint64_t
 unix_now_ns(void)
 {
-	struct timespec time;
-
-	clock_gettime(CLOCK_REALTIME, &time);
-	return (uint64_t)time.tv_sec * NS_PER_S + (uint64_t)time.tv_nsec;
+	return clock_ns(CLOCK_REALTIME);
 }

@@ -24,7 +24,7 @@ words_of(const char *format, ...)
 	return words;
 }
 
-/* Three digits, in the first of the units, each 1000 times the one before, that they suit. */
+/* Three significant digits, in the smallest unit that fits. Each unit is 1000 times the last. */
 static struct words
 scaled(double value, const char *const *units)
 {

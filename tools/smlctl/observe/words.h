@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Words numbers and lays out text for people. */
+/* Formats numbers and lays out text for people. */
 #pragma once
 
 #include "tools/smlctl/output.h"

@@ -12,8 +12,37 @@
 #include "tools/smlctl/setup/service.h"
 
 #include <string.h>
+#include <sys/param.h>
 
 #define SHARED_BREAK_EVEN_MTU 8000
+
+/* Its section comes after all that the file or the record has. */
+static int
+choose_port(const struct request *request, struct record *record)
+{
+	const char *unit;
+	struct record_list list;
+	int ports[MAX_PORTS], count, status;
+
+	record->instance = request->instance != NULL ? request->instance : "";
+	unit = instance_unit(record->instance);
+	count = config_ports(config_values(record->instance), ports);
+	if (!has_text(record_instances(), record->instance) || count == 0) {
+		return fail(EXIT_REFUSED,
+			    "%s has no NIC to add to; set up its first without --add.", unit);
+	}
+	status = record_load(record->instance, &list);
+	if (status != EXIT_OK) {
+		return status;
+	}
+	record->config = list.all[0].config;
+	record->port = MAX(ports[count - 1], list.all[list.count - 1].port) + 1;
+	if (record->port == MAX_PORTS) {
+		return fail(EXIT_REFUSED, "%s already has port%d, which is the last that it can.",
+			    unit, MAX_PORTS - 1);
+	}
+	return EXIT_OK;
+}
 
 static int
 choose_instance(const struct request *request, struct record *record)
@@ -31,8 +60,8 @@ choose_instance(const struct request *request, struct record *record)
 	}
 	if (has_text(taken, record->instance)) {
 		return fail(EXIT_REFUSED,
-			    "%s already has another NIC; choose another --instance, or run 'smlctl "
-			    "teardown' for it.",
+			    "%s already has another NIC; give --add to use both, choose another "
+			    "--instance, or run 'smlctl teardown' for it.",
 			    instance_unit(record->instance));
 	}
 	return EXIT_OK;
@@ -56,10 +85,9 @@ choose_shared(const struct request *request, struct record *record)
 	}
 	if ((request->mtu > 0 ? request->mtu : number_of(record->nic, "mtu")) <
 	    SHARED_BREAK_EVEN_MTU) {
-		warning("with --shared every frame passes through the kernel, which is slower than "
-			"TCP "
-			"without jumbo frames; for speed raise %s's MTU to 9000, or use --vf or a "
-			"NIC of its own.",
+		warning("with --shared every frame passes through the kernel, which can be slower "
+			"than TCP without jumbo frames; for speed raise %s's MTU to 9000, or use "
+			"--vf or a NIC of its own.",
 			name);
 	}
 	return EXIT_OK;
@@ -116,14 +144,30 @@ choose_iommu(const struct request *request, struct record *record)
 }
 
 static int
+refuse_hot_plugged(const struct record *record, const char *synthetic)
+{
+	return fail(
+		EXIT_REFUSED,
+		"%s belongs to Azure's or Hyper-V's accelerated networking, whose card the host "
+		"may unplug at any time; run 'smlctl setup %s --shared', which carries on without "
+		"it.",
+		nic_label(record->nic), synthetic);
+}
+
+static int
 choose_mode(const struct network *network, const struct request *request, struct record *record)
 {
 	const char *pci = text_of(record->nic, "pci");
 	const char *driver = pci[0] != '\0' ? pci_bifurcated_driver(pci) : NULL;
+	const char *synthetic = pci[0] != '\0' ? pci_synthetic_interface(pci) : NULL;
+	const char *name = text_of(record->nic, "name");
 	int status;
 
 	record->device = pci;
-	if (request->shared && driver == NULL) {
+	if (synthetic != NULL || (!request->shared && interface_is_synthetic(name))) {
+		return refuse_hot_plugged(record, synthetic != NULL ? synthetic : name);
+	}
+	if (request->shared && (driver == NULL || pci_card(pci) == CARD_MANA)) {
 		return choose_shared(request, record);
 	}
 	if (pci[0] == '\0') {
@@ -180,6 +224,8 @@ static int
 check_same_kind(const struct request *request, const struct record *record)
 {
 	if ((request->vf && !record->vf) ||
+	    (request->add && request->instance == NULL && record->instance[0] != '\0' &&
+	     record->port == 0) ||
 	    (request->shared && (record->mode == MODE_VFIO || record->vf)) ||
 	    (request->instance != NULL && !same(request->instance, record->instance))) {
 		return fail(EXIT_REFUSED,
@@ -196,7 +242,8 @@ choose_new(const struct network *network, const struct request *request, struct 
 	int status = nic_describe(network, request->nic, &record->nic);
 
 	status = status == EXIT_OK ? choose_mode(network, request, record) : status;
-	status = status == EXIT_OK ? choose_instance(request, record) : status;
+	status = status == EXIT_OK ? (request->add ? choose_port : choose_instance)(request, record)
+				   : status;
 	return status == EXIT_OK ? service_inspect(record) : status;
 }
 

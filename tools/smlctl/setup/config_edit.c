@@ -7,6 +7,7 @@
 #include <string.h>
 
 #define PUNCTUATION "=:;,{}[]()"
+#define INVISIBLE "\xef\xc2" /* how a byte order mark and a no-break space begin */
 
 struct setting {
 	const char *name;
@@ -15,7 +16,7 @@ struct setting {
 	const char *end; /* after any terminator */
 };
 
-/* Skips white space, comments and a byte order mark. */
+/* Skips white space, comments, byte order marks and no-break spaces. */
 static const char *
 skip_blank(const char *at)
 {
@@ -23,7 +24,7 @@ skip_blank(const char *at)
 		if (isspace((unsigned char)*at) || (unsigned char)*at >= 0x80) {
 			at++;
 		} else if (*at == '#' || strncmp(at, "//", 2) == 0) {
-			at += strcspn(at, "\n");
+			at += strcspn(at, "\r\n");
 		} else if (strncmp(at, "/*", 2) == 0) {
 			const char *close = strstr(at + 2, "*/");
 
@@ -43,11 +44,10 @@ token_end(const char *at)
 		}
 		return at + (*at != '\0');
 	}
-	return *at == '\0' ? at
-			   : at + 1 +
-				     (strchr(PUNCTUATION, *at) != NULL
-					      ? 0
-					      : strcspn(at + 1, PUNCTUATION " \t\r\n\f\"#/"));
+	if (*at == '\0' || strchr(PUNCTUATION, *at) != NULL) {
+		return at + (*at != '\0');
+	}
+	return at + 1 + strcspn(at + 1, PUNCTUATION INVISIBLE " \t\r\n\f\"#/");
 }
 
 static const char *
@@ -134,18 +134,24 @@ splice(const char *text, const char *from, const char *to, const char *replaceme
 	return textf("%.*s%s%s", (int)(from - text), text, replacement, to);
 }
 
+static bool
+ends_line(const char *at)
+{
+	return *at == '\n' || *at == '\r';
+}
+
 /* A setting that is alone on its line takes the line with it. */
 static const char *
 remove_setting(const char *text, const struct setting *setting)
 {
 	const char *from = setting->name;
-	const char *to = setting->end + strspn(setting->end, " \t\r");
+	const char *to = setting->end + strspn(setting->end, " \t");
 
 	while (from > text && isblank((unsigned char)from[-1])) {
 		from--;
 	}
-	if ((from == text || from[-1] == '\n') && *to == '\n') {
-		return splice(text, from, to + 1, "");
+	if ((from == text || ends_line(from - 1)) && ends_line(to)) {
+		return splice(text, from, to + 1 + (to[0] == '\r' && to[1] == '\n'), "");
 	}
 	return splice(text, setting->name, setting->end, "");
 }
@@ -153,8 +159,9 @@ remove_setting(const char *text, const struct setting *setting)
 static const char *
 add_setting(const char *text, const char *key, const char *literal)
 {
-	const char *newline = strstr(text, "\r\n") != NULL ? "\r\n" : "\n";
-	const char *gap = text[0] == '\0' || strchr(text, '\0')[-1] == '\n' ? "" : newline;
+	const char *first = text + strcspn(text, "\r\n");
+	const char *newline = first[0] != '\r' ? "\n" : first[1] == '\n' ? "\r\n" : "\r";
+	const char *gap = text[0] == '\0' || ends_line(strchr(text, '\0') - 1) ? "" : newline;
 	const char *name = strchr(key, '.');
 	const char *close;
 	const char *line;
@@ -168,7 +175,8 @@ add_setting(const char *text, const char *key, const char *literal)
 		return textf("%s%s%s: {%s%s};%s", text, gap, group_of(key), newline, line, newline);
 	}
 	close = group.value_end - 1;
-	return splice(text, close, close, close[-1] == '\n' ? line : textf("%s%s", newline, line));
+	return splice(text, close, close,
+		      ends_line(close - 1) ? line : textf("%s%s", newline, line));
 }
 
 const char *

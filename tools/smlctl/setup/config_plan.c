@@ -58,6 +58,13 @@ set(struct draft *draft, const char *key, const char *literal)
 	}
 }
 
+/* In the section of the record's port. */
+static const char *
+key_of(const struct draft *draft, const char *name)
+{
+	return textf("%s.%s", config_port_section(draft->record->port), name);
+}
+
 static const char *
 quoted(const char *text)
 {
@@ -90,41 +97,67 @@ undone(const json_t *plan, const char *text)
 			text = config_edit_set(text, key, literal_of(change, "before"));
 		}
 	}
+	/* The daemon would refuse what is left of a further port without its device. */
+	for (int port = 1; port < MAX_PORTS; port++) {
+		key = textf("%s.device", config_port_section(port));
+		if (json_object_get(keys, key) != NULL && config_edit_get(text, key) == NULL) {
+			text = config_edit_set(text, config_port_section(port), NULL);
+		}
+	}
 	return text;
 }
 
 static int
 plan_device(struct draft *draft)
 {
-	static const char *const of_device[] = {"port.kernel_interface", "port.address",
-						"port.gateway", "port.mtu", NULL};
+	static const char *const of_device[] = {"kernel_interface", "address", "gateway", "mtu",
+						NULL};
 	const struct record *record = draft->record;
 	const char *name = text_of(record->nic, "name");
-	const char *old = text_of(draft->values, "port.device");
+	const char *old = text_of(draft->values, key_of(draft, "device"));
 	bool shared = record->mode == MODE_SHARED;
-	bool is_there = shared ? has_text(split(old, ","), textf("iface=%s", name)) ||
-					 has_text(split(old, ","), textf("remote=%s", name))
-			       : same(config_pci_address(draft->values), record->device);
+	bool is_there =
+		shared ? has_text(split(old, ","), textf("iface=%s", name)) ||
+				 has_text(split(old, ","), textf("remote=%s", name))
+		       : same(config_pci_address(config_of_port(draft->values, record->port)),
+			      record->device);
 
 	if (old[0] != '\0' && !is_there) {
 		if (!draft->request->force) {
-			return fail(
-				EXIT_REFUSED,
-				"%s already has port.device = \"%s\"; add --instance NAME for a "
-				"second daemon, or --force to replace it.",
-				instance_config_path(record->instance), old);
+			return fail(EXIT_REFUSED,
+				    "%s already has %s = \"%s\"; add --instance NAME for a "
+				    "second daemon, or --force to replace it.",
+				    instance_config_path(record->instance), key_of(draft, "device"),
+				    old);
 		}
 		for (int i = 0; of_device[i] != NULL; i++) {
-			set(draft, of_device[i], NULL);
-			json_object_del(draft->values, of_device[i]);
+			set(draft, key_of(draft, of_device[i]), NULL);
+			json_object_del(draft->values, key_of(draft, of_device[i]));
 		}
 	}
 	if (!is_there) {
-		set(draft, "port.device",
-		    quoted(shared ? textf("net_af_packet0,iface=%s", name) : record->device));
+		set(draft, key_of(draft, "device"),
+		    quoted(shared ? textf("net_af_packet%d,iface=%s", record->port, name)
+				  : record->device));
 	}
-	if (record->mode != MODE_VFIO && !record->vf) {
-		set(draft, "port.kernel_interface", quoted(name));
+	return EXIT_OK;
+}
+
+/* The daemon does not start if port.kernel_interface lacks its address. */
+static int
+plan_kernel_interface(struct draft *draft, const char *address)
+{
+	const char *name = text_of(draft->record->nic, "name");
+	struct network network;
+	int status = network_read(&network);
+
+	if (status != EXIT_OK) {
+		return status;
+	}
+	if (same(network_owner(&network, text_at(split(address, "/"), 0)), name)) {
+		set(draft, key_of(draft, "kernel_interface"), quoted(name));
+	} else if (same(text_of(draft->values, key_of(draft, "kernel_interface")), name)) {
+		set(draft, key_of(draft, "kernel_interface"), NULL);
 	}
 	return EXIT_OK;
 }
@@ -138,8 +171,8 @@ plan_address(struct draft *draft)
 	const char *gateway = draft->request->gateway;
 	struct subnet subnet = {0};
 
-	if (address == NULL && has(draft, "port.address")) {
-		address = text_of(draft->values, "port.address");
+	if (address == NULL && has(draft, key_of(draft, "address"))) {
+		address = text_of(draft->values, key_of(draft, "address"));
 	} else if (address == NULL && inherited != NULL) {
 		address = textf("%s/%ld", text_of(inherited, "local"),
 				number_of(inherited, "prefixlen"));
@@ -154,19 +187,20 @@ plan_address(struct draft *draft)
 			    "A.B.C.D/BITS.",
 			    record->vf ? "a virtual function of " : "", nic_label(record->nic));
 	}
-	set(draft, "port.address", quoted(address));
+	set(draft, key_of(draft, "address"), quoted(address));
 	subnet_parse(address, &subnet);
 	if (gateway != NULL) {
-		set(draft, "port.gateway", quoted(gateway));
-	} else if (has(draft, "port.gateway")
-			   ? is_ours(draft->keys, draft->text, "port.gateway") &&
+		set(draft, key_of(draft, "gateway"), quoted(gateway));
+	} else if (has(draft, key_of(draft, "gateway"))
+			   ? is_ours(draft->keys, draft->text, key_of(draft, "gateway")) &&
 				     subnet.mask != UINT32_MAX &&
-				     !subnet_contains(&subnet,
-						      text_of(draft->values, "port.gateway"))
+				     !subnet_contains(&subnet, text_of(draft->values,
+								       key_of(draft, "gateway")))
 			   : !record->complete) {
-		set(draft, "port.gateway", quoted(nic_gateway(record->nic, &subnet)));
+		set(draft, key_of(draft, "gateway"), quoted(nic_gateway(record->nic, &subnet)));
 	}
-	return EXIT_OK;
+	return record->mode != MODE_VFIO && !record->vf ? plan_kernel_interface(draft, address)
+							: EXIT_OK;
 }
 
 static void
@@ -175,10 +209,91 @@ plan_mtu(struct draft *draft)
 	long inherited = MIN(number_of(draft->record->nic, "mtu"), MAX_MTU);
 
 	if (draft->request->mtu > 0) {
-		set(draft, "port.mtu", textf("%ld", draft->request->mtu));
-	} else if (inherited > 0 && !has(draft, "port.mtu") && !draft->record->complete) {
-		set(draft, "port.mtu", textf("%ld", inherited));
+		set(draft, key_of(draft, "mtu"), textf("%ld", draft->request->mtu));
+	} else if (inherited > 0 && !has(draft, key_of(draft, "mtu")) && !draft->record->complete) {
+		set(draft, key_of(draft, "mtu"), textf("%ld", inherited));
 	}
+}
+
+static void
+set_cpus(struct draft *draft, const json_t *cpus)
+{
+	const char *list = "";
+
+	for (size_t i = 0; i < json_array_size(cpus); i++) {
+		list = textf("%s%s%lld", list, i > 0 ? ", " : "",
+			     json_integer_value(json_array_get(cpus, i)));
+	}
+	set(draft, "lcores.cpus", textf("[%s]", list));
+	if (has(draft, "lcores.count")) {
+		set(draft, "lcores.count", textf("%zu", json_array_size(cpus)));
+	}
+}
+
+static int
+refuse_lcores(const json_t *cpus, long count)
+{
+	return fail(
+		EXIT_REFUSED,
+		"only %zu CPUs are free for %ld lcores; lower --lcores, here or for another NIC.",
+		json_array_size(cpus), count);
+}
+
+static long
+node_of_port(const struct draft *draft, int port)
+{
+	const char *pci = port == draft->record->port
+				  ? text_of(draft->record->nic, "pci")
+				  : config_pci_address(config_of_port(draft->values, port));
+
+	return pci != NULL ? pci_numa_node(pci) : -1;
+}
+
+/*
+ * When a NIC comes or goes, or with --lcores. The daemon divides its lcores evenly, so each port
+ * gets as many, and keeps the CPUs that it has.
+ */
+static int
+plan_lcores_of_ports(struct draft *draft, const json_t *planned)
+{
+	int ports[MAX_PORTS], before = config_ports(draft->values, ports);
+	int count = config_ports(planned, ports);
+	long asked = draft->request->lcores, had = config_lcore_count(draft->values);
+	long each = asked > 0 ? asked : MAX(had / MAX(before, 1), 1);
+	const json_t *listed = json_object_get(draft->values, "lcores.cpus");
+	json_t *cpus = keep(json_array()), *taken = keep(json_array());
+
+	if (count == before && (asked == 0 || asked * count == had)) {
+		return EXIT_OK;
+	}
+	if (each * count > MAX_DAEMON_LCORES) {
+		return fail(EXIT_REFUSED,
+			    "a daemon has at most %d lcores; give --lcores %d or less.",
+			    MAX_DAEMON_LCORES, MAX_DAEMON_LCORES / count);
+	}
+	if (!has(draft, "lcores.cpus")) {
+		if (asked > 0 || has(draft, "lcores.count")) {
+			set(draft, "lcores.count", textf("%ld", each * count));
+		}
+		return EXIT_OK;
+	}
+	json_array_extend(taken, had == each * before ? (json_t *)listed : cpus);
+	for (int i = 0; i < count; i++) {
+		const json_t *old = config_of_port(draft->values, ports[i]);
+		json_t *own = json_object_get(old, "lcores.cpus");
+
+		if (had != each * before || text_of(old, "port.device")[0] == '\0') {
+			own = cpus_choose(draft->record->instance, node_of_port(draft, ports[i]),
+					  each, taken);
+			json_array_extend(taken, own);
+		}
+		json_array_extend(cpus, own);
+	}
+	if ((long)json_array_size(cpus) < each * count) {
+		return refuse_lcores(cpus, each * count);
+	}
+	set_cpus(draft, cpus);
+	return EXIT_OK;
 }
 
 static int
@@ -191,32 +306,22 @@ plan_lcores(struct draft *draft)
 	long count = MIN(MAX(howmany(speed, MBPS_PER_LCORE), 1), MAX_LCORES);
 	bool exact = asked > 0 || has(draft, "lcores.count");
 	cpu_set_t allowed = cpus_allowed(record->instance);
-	const char *list = "";
 	json_t *cpus;
 
 	if (asked > 0 ? asked == listed
 		      : listed > 0 || record->complete || flag_of(draft->values, "lcores.shared")) {
 		return EXIT_OK;
 	}
-	/* Unasked, the lcores take at most a quarter of the host. */
+	/* By default the lcores take at most a quarter of the host's CPUs. */
 	count = asked > 0 ? asked
 		: exact	  ? config_lcore_count(draft->values)
 			  : MIN(count, MAX(CPU_COUNT(&allowed) / 4, 1));
-	cpus = cpus_choose(record->instance, pci_numa_node(text_of(record->nic, "pci")), count);
+	cpus = cpus_choose(record->instance, pci_numa_node(text_of(record->nic, "pci")), count,
+			   NULL);
 	if ((long)json_array_size(cpus) < (exact ? count : 1)) {
-		return fail(EXIT_REFUSED,
-			    "only %zu CPUs are free for %ld lcores; lower --lcores, here or for "
-			    "another NIC.",
-			    json_array_size(cpus), count);
+		return refuse_lcores(cpus, count);
 	}
-	for (size_t i = 0; i < json_array_size(cpus); i++) {
-		list = textf("%s%s%lld", list, i > 0 ? ", " : "",
-			     json_integer_value(json_array_get(cpus, i)));
-	}
-	set(draft, "lcores.cpus", textf("[%s]", list));
-	if (has(draft, "lcores.count")) {
-		set(draft, "lcores.count", textf("%ld", count));
-	}
+	set_cpus(draft, cpus);
 	return EXIT_OK;
 }
 
@@ -242,12 +347,12 @@ plan_ports(struct draft *draft, const char *key, long usual, long width)
 	}
 }
 
-/* A further daemon gets its own ports and socket, and is no more open than the first. */
+/* Another instance gets its own ports and socket, and is as well protected as the first. */
 static void
 plan_instance(struct draft *draft)
 {
 	static const char *const inherited[] = {"socket_group", "control.listen",
-						"control.key_file", NULL};
+						"control.key_file", "control.seal", NULL};
 	const char *first = file_text(instance_config_path(""));
 	json_t *values = config_values("");
 
@@ -282,28 +387,61 @@ read_config(const char *instance, const char **text, json_t **values)
 	return EXIT_OK;
 }
 
-int
-config_plan(const struct record *record, const struct request *request, json_t **plan)
+static int
+plan_nic(struct draft *draft)
+{
+	int status = plan_device(draft);
+
+	status = status == EXIT_OK ? plan_address(draft) : status;
+	if (status != EXIT_OK) {
+		return status;
+	}
+	plan_mtu(draft);
+	if (draft->record->instance[0] != '\0' && draft->record->port == 0) {
+		plan_instance(draft);
+	}
+	return EXIT_OK;
+}
+
+static int
+plan_removal(struct draft *draft)
+{
+	const char *prefix = key_of(draft, ""), *key;
+	json_t *change;
+	void *next;
+
+	json_object_foreach_safe(draft->keys, next, key, change)
+	{
+		if (strncmp(key, prefix, strlen(prefix)) == 0) {
+			json_object_del(draft->keys, key);
+		}
+	}
+	draft->text = config_edit_set(draft->text, config_port_section(draft->record->port), NULL);
+	return EXIT_OK;
+}
+
+static int
+plan_with(int (*step)(struct draft *), const struct record *record, const struct request *request,
+	  json_t **plan)
 {
 	json_t *keys = json_object_get(record->config, "keys");
 	struct draft draft = {record, request,
 			      .keys = keep(keys != NULL ? json_deep_copy(keys) : json_object())};
 	const char *problem;
 	const char *text;
+	const json_t *planned;
+	int ports[MAX_PORTS];
 	int status = read_config(record->instance, &text, &draft.values);
 
 	draft.text = text != NULL ? text : NEW_FILE;
-	status = status == EXIT_OK ? plan_device(&draft) : status;
-	status = status == EXIT_OK ? plan_address(&draft) : status;
+	status = status == EXIT_OK ? step(&draft) : status;
 	if (status != EXIT_OK) {
 		return status;
 	}
-	plan_mtu(&draft);
-	if (record->instance[0] != '\0') {
-		plan_instance(&draft);
-	}
-
-	status = plan_lcores(&draft);
+	planned = config_parse(draft.text, &problem);
+	status = record->port > 0 || config_ports(planned, ports) > 1
+			 ? plan_lcores_of_ports(&draft, planned)
+			 : plan_lcores(&draft);
 	if (config_parse(draft.text, &problem) == NULL) {
 		return fail(EXIT_FAILED,
 			    "%s has a value where a section such as port belongs; 'smld --check' "
@@ -320,7 +458,19 @@ config_plan(const struct record *record, const struct request *request, json_t *
 }
 
 int
-config_write(const struct record *record)
+config_plan(const struct record *record, const struct request *request, json_t **plan)
+{
+	return plan_with(plan_nic, record, request, plan);
+}
+
+int
+config_plan_removal(const struct record *record, json_t **plan)
+{
+	return plan_with(plan_removal, record, &(struct request){0}, plan);
+}
+
+int
+config_save(const struct record *record)
 {
 	const char *path = instance_config_path(record->instance);
 	const char *text = file_text(path);

@@ -12,7 +12,10 @@
  */
 int config_plan(const struct record *record, const struct request *request, json_t **plan);
 
-int config_write(const struct record *record);
+/* The same for the daemon without this NIC, which is not its first. */
+int config_plan_removal(const struct record *record, json_t **plan);
+
+int config_save(const struct record *record);
 
 /* Takes back each setting that nobody has changed since, and keeps all other edits. */
 int config_undo(const struct record *record);

@@ -101,7 +101,10 @@ bind_driver(const char *pci, const char *driver)
 	if (driver[0] != '\0' && !file_exists(textf("/sys/bus/pci/drivers/%s", driver))) {
 		status = change_run(ARGV("modprobe", driver));
 	}
-	/* Its own guard refuses any NIC with a route, and misses what guards.c looks for. */
+	/*
+	 * --force turns off devbind's own check, which refuses any NIC with a route. guards.c has
+	 * made better ones.
+	 */
 	if (status == EXIT_OK) {
 		status = change_run(
 			ARGV("dpdk-devbind.py", "--force",
@@ -152,7 +155,7 @@ attach(const struct record *record)
 	return status == EXIT_OK ? bind_driver(record->device, VFIO_DRIVER) : status;
 }
 
-/* At boot nobody is there to notice that the cards have changed. */
+/* Set-up is repeated at boot with nobody watching, so check that the cards are still the same. */
 static int
 check_hardware(const struct record *record)
 {
@@ -171,12 +174,12 @@ check_hardware(const struct record *record)
 static int
 reserve(const struct record *record, long pages)
 {
-	return hugepages_reserve(record->instance, pci_numa_node(text_of(record->nic, "pci")),
-				 pages);
+	return hugepages_reserve(record->instance, record->port,
+				 pci_numa_node(text_of(record->nic, "pci")), pages);
 }
 
-int
-device_acquire(struct record *record, const json_t *values)
+static int
+acquire(struct record *record, const json_t *values)
 {
 	int status = record->mode != MODE_SHARED ? check_hardware(record) : EXIT_OK;
 
@@ -195,6 +198,18 @@ device_acquire(struct record *record, const json_t *values)
 	if (status == EXIT_OK && !change_is_dry_run() && record->mode == MODE_VFIO &&
 	    pci_vfio_node(record->device) != NULL) {
 		program_run(ARGV("udevadm", "trigger", "--settle", pci_vfio_node(record->device)));
+	}
+	return status;
+}
+
+int
+device_acquire(const struct record *record, const json_t *values)
+{
+	struct record_list list;
+	int status = record_with_others(record, &list);
+
+	for (int i = 0; status == EXIT_OK && i < list.count; i++) {
+		status = acquire(&list.all[i], config_of_port(values, list.all[i].port));
 	}
 	return status;
 }

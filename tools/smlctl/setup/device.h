@@ -13,6 +13,6 @@ const char *device_vf_address(const char *parent);
 /* Sets record->device. */
 int device_create_vf(struct record *record);
 
-/* values is the daemon's configuration. */
-int device_acquire(struct record *record, const json_t *values);
+/* This NIC and the instance's others. values is the daemon's configuration. */
+int device_acquire(const struct record *record, const json_t *values);
 int device_release(const struct record *record);

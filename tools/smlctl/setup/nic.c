@@ -267,7 +267,7 @@ restore_link(const json_t *nic, const json_t *now)
 	return status;
 }
 
-/* What the kernel has now. In a dry run the driver has not come back, so that is nothing. */
+/* The NIC's present state in the kernel. In a dry run it is empty, since no driver was bound. */
 static json_t *
 look_again(const json_t *nic)
 {
@@ -392,7 +392,7 @@ nic_restore(const json_t *nic)
 	if (status == EXIT_OK) {
 		status = restore_addresses(nic);
 	}
-	/* A gateway may be reachable only by a route of the first kind. */
+	/* Routes without a gateway come first, because a gateway may be reachable only by them. */
 	if (status == EXIT_OK) {
 		status = restore_routes(nic, false);
 	}

@@ -11,7 +11,7 @@ static int
 run(const struct invocation *invocation)
 {
 	const char *instance;
-	struct record record;
+	struct record_list records;
 	int status = instance_from_option(invocation, &instance);
 
 	instance = instance != NULL ? instance : "";
@@ -21,8 +21,8 @@ run(const struct invocation *invocation)
 		return fail(EXIT_FAILED, "%s has no NIC; run 'smlctl setup NIC'.",
 			    instance_unit(instance));
 	}
-	status = status == EXIT_OK ? record_load(instance, &record) : status;
-	status = status == EXIT_OK ? device_acquire(&record, config_values(instance)) : status;
+	status = status == EXIT_OK ? record_load(instance, &records) : status;
+	status = status == EXIT_OK ? device_acquire(records.all, config_values(instance)) : status;
 	if (status == EXIT_OK && invocation->json) {
 		print_json(keep(json_pack("{s:O}", "changes", change_log())));
 	}
@@ -33,7 +33,7 @@ static const struct command prepare = {
 	.name = "prepare",
 	.summary = "Repeat a set-up after a boot (systemd runs this)",
 	.description =
-		"Reserves the hugepages that the configuration needs and binds the NIC again.",
+		"Reserves the hugepages that the configuration needs and binds the NICs again.",
 	.options = {{"instance", "NAME", "for smld@NAME instead of smld", 0}},
 	.run = run,
 };

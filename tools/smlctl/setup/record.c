@@ -11,7 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define RECORD_VERSION 1
+#define RECORD_VERSION 2
 
 const char *
 mode_name(enum mode mode)
@@ -33,16 +33,25 @@ record_instances(void)
 	return instance_list(STATE_FOLDER, ".json");
 }
 
-int
-record_load(const char *instance, struct record *record)
+static json_t *
+read_file(const char *instance)
 {
-	const char *path = record_path(instance);
-	const char *text = file_text(path);
-	json_t *stored = text != NULL ? keep(json_loads(text, 0, NULL)) : NULL;
+	const char *text = file_text(record_path(instance));
+
+	return text != NULL ? keep(json_loads(text, 0, NULL)) : NULL;
+}
+
+/* The first NIC is the file's top level, and each further one an object under its section's name.
+ */
+static bool
+read_nic(const json_t *file, const char *instance, int port, struct record *record)
+{
+	const json_t *stored = port == 0 ? file : json_object_get(file, config_port_section(port));
 	json_t *found = json_object_get(stored, "found");
 
 	*record = (struct record){
 		.instance = instance,
+		.port = port,
 		.device = text_of(stored, "device"),
 		.vf = flag_of(stored, "vf"),
 		.no_iommu = flag_of(stored, "no_iommu"),
@@ -51,22 +60,38 @@ record_load(const char *instance, struct record *record)
 		.had_no_iommu = flag_of(found, "no_iommu"),
 		.service_enabled = flag_of(found, "service_enabled"),
 		.service_active = flag_of(found, "service_active"),
-		.config = json_object_get(stored, "config"),
+		.config = json_object_get(file, "config"),
 	};
 	while (record->mode < MODE_COUNT &&
 	       !same(mode_name(record->mode), text_of(stored, "mode"))) {
 		record->mode++;
 	}
-	if (text == NULL) {
+	return record->mode < MODE_COUNT && json_is_object(record->nic) &&
+	       json_is_object(record->config) &&
+	       (record->mode == MODE_SHARED || pci_parse_address(record->device) != NULL);
+}
+
+int
+record_load(const char *instance, struct record_list *list)
+{
+	const char *path = record_path(instance);
+	const json_t *file = read_file(instance);
+	bool is_whole = number_of(file, "version") >= 1;
+
+	list->count = 0;
+	if (file_text(path) == NULL) {
 		return fail(EXIT_FAILED, "cannot read %s: %s.", path, strerror(errno));
 	}
-	if (number_of(stored, "version") > RECORD_VERSION) {
+	if (number_of(file, "version") > RECORD_VERSION) {
 		return fail(EXIT_FAILED, "%s has version %ld, from a newer smlctl; use that one.",
-			    path, number_of(stored, "version"));
+			    path, number_of(file, "version"));
 	}
-	if (number_of(stored, "version") < 1 || record->mode == MODE_COUNT ||
-	    !json_is_object(record->nic) || !json_is_object(record->config) ||
-	    (record->mode != MODE_SHARED && pci_parse_address(record->device) == NULL)) {
+	for (int port = 0; port < MAX_PORTS; port++) {
+		if (port == 0 || json_object_get(file, config_port_section(port)) != NULL) {
+			is_whole &= read_nic(file, instance, port, &list->all[list->count++]);
+		}
+	}
+	if (!is_whole) {
 		return fail(EXIT_FAILED,
 			    "%s is damaged; restore it, or remove it and "
 			    "/etc/systemd/system/%s.service.d and reboot to get the NIC back.",
@@ -76,19 +101,57 @@ record_load(const char *instance, struct record *record)
 }
 
 int
-record_save(const struct record *record)
+record_with_others(const struct record *record, struct record_list *list)
+{
+	int status = EXIT_OK, at = 0;
+
+	list->count = 0;
+	if (has_text(record_instances(), record->instance)) {
+		status = record_load(record->instance, list);
+	}
+	while (at < list->count && list->all[at].port != record->port) {
+		at++;
+	}
+	list->all[at] = *record;
+	list->count += at == list->count;
+	return status;
+}
+
+static json_t *
+describe_nic(const struct record *record)
 {
 	json_t *found = json_pack("{s:O, s:b, s:b, s:b}", "nic", record->nic, "no_iommu",
 				  record->had_no_iommu, "service_enabled", record->service_enabled,
 				  "service_active", record->service_active);
-	json_t *stored = keep(json_pack("{s:i, s:s, s:s, s:b, s:b, s:b, s:o, s:O}", "version",
-					RECORD_VERSION, "mode", mode_name(record->mode), "device",
-					record->device, "vf", record->vf, "no_iommu",
-					record->no_iommu, "complete", record->complete, "found",
-					found, "config", record->config));
-	char *text = json_dumps(stored, JSON_INDENT(2));
-	int status;
 
+	return keep(json_pack("{s:s, s:s, s:b, s:b, s:b, s:o}", "mode", mode_name(record->mode),
+			      "device", record->device, "vf", record->vf, "no_iommu",
+			      record->no_iommu, "complete", record->complete, "found", found));
+}
+
+static int
+write_file(const struct record *record, bool keeps_it)
+{
+	json_t *file = keep(json_pack("{s:i}", "version", 1));
+	struct record_list list;
+	int status = record_with_others(record, &list);
+	bool is_text = json_object_set(file, "config", record->config) == 0;
+	char *text;
+
+	for (const struct record *nic = list.all; status == EXIT_OK && nic < list.all + list.count;
+	     nic++) {
+		if (nic->port == 0) {
+			is_text &= json_object_update(file, describe_nic(nic)) == 0;
+		} else if (keeps_it || nic->port != record->port) {
+			is_text &= json_object_set(file, config_port_section(nic->port),
+						   describe_nic(nic)) == 0;
+			json_object_set_new(file, "version", json_integer(RECORD_VERSION));
+		}
+	}
+	if (status != EXIT_OK) {
+		return status;
+	}
+	text = is_text ? json_dumps(file, JSON_INDENT(2)) : NULL;
 	if (text == NULL) {
 		return fail(EXIT_FAILED, "cannot record the set-up, as a name in it is not UTF-8.");
 	}
@@ -98,9 +161,16 @@ record_save(const struct record *record)
 }
 
 int
+record_save(const struct record *record)
+{
+	return write_file(record, true);
+}
+
+int
 record_remove(const struct record *record)
 {
-	return change_remove(record_path(record->instance));
+	return record->port == 0 ? change_remove(record_path(record->instance))
+				 : write_file(record, false);
 }
 
 int
@@ -115,15 +185,24 @@ record_find(const char *nic, struct record *record)
 		pci = pci_of_interface(nic);
 	}
 	for (size_t i = 0; (instance = text_at(instances, i)) != NULL; i++) {
-		int status = record_load(instance, record);
-		/* The name of an interface that left the kernel may have gone to another card. */
-		bool name_counts =
-			!is_present || pci == NULL || record->mode != MODE_VFIO || record->vf;
+		struct record_list list;
+		int status = record_load(instance, &list);
 
-		if (status != EXIT_OK || same(pci, record->device) ||
-		    (name_counts && same(nic, text_of(record->nic, "name"))) ||
-		    same(pci, text_of(record->nic, "pci"))) {
+		if (status != EXIT_OK) {
 			return status;
+		}
+		for (int j = 0; j < list.count; j++) {
+			bool name_counts;
+
+			*record = list.all[j];
+			/* The name of an interface that left the kernel may be another card's now.
+			 */
+			name_counts = !is_present || pci == NULL || record->mode != MODE_VFIO ||
+				      record->vf;
+			if (same(pci, record->device) || same(pci, text_of(record->nic, "pci")) ||
+			    (name_counts && same(nic, text_of(record->nic, "name")))) {
+				return EXIT_OK;
+			}
 		}
 	}
 	*record = (struct record){0};
@@ -135,13 +214,17 @@ record_others_use_no_iommu(const struct record *record, bool *had)
 {
 	json_t *instances = record_instances();
 	const char *instance;
-	struct record other;
+	struct record_list list;
 
 	for (size_t i = 0; (instance = text_at(instances, i)) != NULL; i++) {
-		if (!same(instance, record->instance) && record_load(instance, &other) == EXIT_OK &&
-		    other.no_iommu) {
-			*had = other.had_no_iommu;
-			return true;
+		int count = record_load(instance, &list) == EXIT_OK ? list.count : 0;
+
+		for (const struct record *other = list.all; other < list.all + count; other++) {
+			if (other->no_iommu &&
+			    (other->port != record->port || !same(instance, record->instance))) {
+				*had = other->had_no_iommu;
+				return true;
+			}
 		}
 	}
 	return false;

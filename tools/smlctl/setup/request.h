@@ -11,6 +11,7 @@ struct request {
 	const char *gateway;
 	long mtu;
 	long lcores;
+	bool add;
 	bool vf;
 	bool no_iommu;
 	bool shared;

@@ -97,18 +97,36 @@ privileges(const struct record *record, const json_t *values)
 		vfio, capabilities("CAP_SYS_RAWIO CAP_SYS_ADMIN CAP_DAC_READ_SEARCH"));
 }
 
+/* systemd adds up settings that are repeated. */
+static const char *
+all_privileges(const struct record_list *list, const json_t *values)
+{
+	const char *all = "";
+
+	for (const struct record *record = list->all; record < list->all + list->count; record++) {
+		const char *own = privileges(record, config_of_port(values, record->port));
+
+		all = strstr(all, own) != NULL ? all : textf("%s%s", all, own);
+	}
+	return all;
+}
+
 int
 service_install(const struct record *record, const json_t *values)
 {
 	const char *instance = record->instance;
 	const char *helper = instance[0] != '\0' ? textf("smld-nic@%s", instance) : "smld-nic";
-	const char *text =
-		textf("# Written by `smlctl setup` and removed by `smlctl teardown`.\n"
-		      "# Put your own settings in another file: `systemctl edit %s`.\n"
-		      "[Unit]\nRequires=%s.service\nAfter=%s.service\n\n[Service]\n%s",
-		      instance_unit(instance), helper, helper, privileges(record, values));
-	int status = EXIT_OK;
+	struct record_list list;
+	int status = record_with_others(record, &list);
+	const char *text;
 
+	if (status != EXIT_OK) {
+		return status;
+	}
+	text = textf("# Written by `smlctl setup` and removed by `smlctl teardown`.\n"
+		     "# Put your own settings in another file: `systemctl edit %s`.\n"
+		     "[Unit]\nRequires=%s.service\nAfter=%s.service\n\n[Service]\n%s",
+		     instance_unit(instance), helper, helper, all_privileges(&list, values));
 	if (!record->complete || !same(file_text(drop_in_path(instance)), text)) {
 		status = change_file(drop_in_path(instance), text);
 		status =

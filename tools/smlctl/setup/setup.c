@@ -18,7 +18,7 @@
 
 struct setup {
 	struct request request;
-	struct record before; /* its config is NULL on a first run */
+	struct record before; /* its config is NULL on an instance's first run */
 	struct record record;
 	const char *old_text; /* of the configuration file */
 	bool restart;
@@ -43,6 +43,7 @@ read_request(const struct invocation *invocation, struct request *request)
 		.nic = invocation->arguments[0],
 		.address = option_text(invocation, "address"),
 		.gateway = option_text(invocation, "gateway"),
+		.add = option_given(invocation, "add"),
 		.vf = option_given(invocation, "vf"),
 		.no_iommu = option_given(invocation, "no-iommu"),
 		.shared = option_given(invocation, "shared"),
@@ -104,7 +105,7 @@ save_record(struct setup *setup)
 	return record_save(&setup->record);
 }
 
-/* Only the virtual function itself tells its address for certain. */
+/* A virtual function's PCI address is only a prediction until the function exists. */
 static int
 create_vf(struct setup *setup)
 {
@@ -124,7 +125,7 @@ write_config(struct setup *setup)
 {
 	const char *path = file_real_path(instance_config_path(setup->record.instance));
 	const char *complaint = NULL;
-	int status = config_write(&setup->record);
+	int status = config_save(&setup->record);
 
 	if (status == EXIT_OK && !change_is_dry_run()) {
 		complaint = program_run(ARGV("smld", "--check", "-c", path)).complaint;
@@ -166,6 +167,10 @@ roll_back(struct setup *setup)
 	const char *path = instance_config_path(before->instance);
 	int status;
 
+	if (!before->complete && before->port > 0) {
+		setup->record.config = before->config;
+		return teardown_further(&setup->record, setup->old_text);
+	}
 	if (!before->complete) {
 		return teardown_undo(&setup->record);
 	}
@@ -197,7 +202,7 @@ apply(struct setup *setup)
 		status = interrupted ? fail(EXIT_FAILED, "interrupted.") : steps[i](setup);
 	}
 	if (status != EXIT_OK && !change_is_dry_run()) {
-		output_use_json(false); /* the first failure is the answer */
+		output_use_json(false); /* the JSON output holds only the first failure */
 		warning("undoing the changes.");
 		if (roll_back(setup) == EXIT_OK) {
 			warning("the host is as it was before.");
@@ -209,7 +214,7 @@ apply(struct setup *setup)
 static void
 report(const struct record *record, bool json)
 {
-	const json_t *values = planned_values(record);
+	const json_t *values = config_of_port(planned_values(record), record->port);
 	const char *unit = instance_unit(record->instance);
 	const char *socket = config_socket(values);
 	const char *address = text_of(values, "port.address");
@@ -268,14 +273,16 @@ static const struct command setup = {
 	.description =
 		"NIC is an interface or a PCI address. It moves to vfio-pci with its address,\n"
 		"MTU and gateway; a Mellanox card stays with its driver. A failure undoes every\n"
-		"change, and so does 'smlctl teardown'. A second NIC gets a daemon of its own.",
+		"change, and so does 'smlctl teardown'. A second NIC gets a daemon of its own,\n"
+		"unless --add gives it to the first one's, so that one job uses both.",
 	.options =
 		{
 			{"dry-run", NULL, "print the changes and make none", 'n'},
+			{"add", NULL, "as a further NIC of a daemon that has one", 0},
 			{"address", "IP/BITS", "the daemon's address, instead of the NIC's", 0},
 			{"gateway", "IP", "the router to other subnets", 0},
 			{"mtu", "BYTES", "instead of the NIC's", 0},
-			{"lcores", "N", "CPUs for the daemon (one for each 25 Gb/s)", 0},
+			{"lcores", "N", "CPUs for each NIC (one for each 25 Gb/s)", 0},
 			{"vf", NULL, "create and use a virtual function; needs --address", 0},
 			{"shared", NULL, "leave the NIC and its other traffic with the kernel", 0},
 			{"no-iommu", NULL, "go without DMA protection if there is no IOMMU", 0},

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* smlctl import-switchml. What the file leaves out keeps SwitchML's default, not sml's. */
-#include "core/switchml_wire.h"
+#include "switchml/wire.h"
 #include "tools/smlctl/command.h"
 #include "tools/smlctl/host/config.h"
 #include "tools/smlctl/host/network.h"
@@ -40,7 +40,7 @@ static const struct {
 } drop_reasons[] = {
 	{"general.rank", "ranks come from the job's launcher"},
 	{"general.num_workers", "the job's launcher gives its size"},
-	{"general.backend", "sml always speaks UDP through DPDK"},
+	{"general.backend", "sml always speaks UDP to the switch"},
 	{"general.scheduler", "sml always runs a group's calls in order"},
 	{"general.prepostprocessor", "sml always quantizes as cpu_exponent_quantizer does"},
 	{"general.instant_job_completion", "sml never skips a sum"},
@@ -50,7 +50,7 @@ static const struct {
 	{"backend.dpdk.bu*", "sml batches packets by itself"},
 	{"backend.dpdk.port_id", "port.device names the NIC"},
 	{"backend.dpdk.worker_ip", "--address replaces it"},
-	{"backend.rdma.*", "sml has no RDMA mode"},
+	{"backend.rdma.*", "sml always speaks UDP to the switch"},
 	{"backend.dummy.*", "sml has no dummy backend; try sml-local --switchml"},
 	{"*", "SwitchML has no such setting"},
 };

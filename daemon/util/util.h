@@ -1,0 +1,17 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+#pragma once
+
+#include "ipc/units.h"
+
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/param.h> /* MIN, MAX, howmany, roundup */
+
+#define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
+#define CLAMP(value, low, high) MIN(MAX(value, low), high)
+#define CONTAINER_OF(pointer, type, field) ((type *)((char *)(pointer)-offsetof(type, field)))
+
+/* The body may remove the item, and only that. */
+#define LIST_FOREACH_SAFE(item, head, field, next)                                                 \
+	for ((item) = LIST_FIRST(head); (item) != NULL && ((next) = LIST_NEXT(item, field), true); \
+	     (item) = (next))

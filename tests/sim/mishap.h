@@ -1,0 +1,18 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* The ways in which a running group loses an aggregator. */
+#pragma once
+
+#include "cluster.h"
+
+/* After the deaths. */
+enum mishap {
+	MISHAP_DRAINED = DEATHS,
+	MISHAP_ISOLATED,
+	MISHAP_DATA_FROM_HOST, /* is dropped, as in the next two */
+	MISHAP_DATA_TO_HOST,
+	MISHAP_CONTROL_WITH_HOST,
+	MISHAPS,
+};
+
+/* It takes at most two of the cluster's cuts. cluster_heal() ends it. */
+void mishap_strike(struct node *aggregator, uint32_t mishap, uint32_t host);

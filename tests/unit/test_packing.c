@@ -1,0 +1,113 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* When an lcore packs, against a model of a sender that a network or a CPU limits. */
+#include "harness.h"
+#include "proto/congestion/packing.h"
+#include "util/util.h"
+
+#define BLOCK_BYTES 8192
+
+/* Rates are in bytes a nanosecond: of the wire, and of blocks before packing. */
+struct sender {
+	double network;
+	double plain_cpu, packing_cpu;
+	double own_share; /* of that CPU's work, which the lcore sees as its own */
+	double kept;	  /* of a packed block */
+};
+
+static struct packing g_packing;
+static uint64_t g_now_ns;
+
+/* Returns the share of the blocks that were packed. */
+static double
+run(struct sender sender, uint64_t duration_ms)
+{
+	uint64_t end_ns = g_now_ns + duration_ms * NS_PER_MS, blocks = 0, packed = 0;
+
+	for (; g_now_ns < end_ns; blocks++) {
+		uint32_t bytes = (uint32_t)(BLOCK_BYTES * (g_packing.on ? sender.kept : 1));
+		double cpu_ns =
+			BLOCK_BYTES / (g_packing.on ? sender.packing_cpu : sender.plain_cpu);
+		uint64_t sent_ns = g_now_ns;
+
+		packed += g_packing.on;
+		g_packing.offered_bytes += BLOCK_BYTES;
+		g_packing.saved_bytes += BLOCK_BYTES - bytes;
+		g_packing.busy_ns += (uint64_t)(cpu_ns * sender.own_share);
+		g_now_ns += (uint64_t)MAX(cpu_ns, bytes / sender.network);
+		packing_on_ack(&g_packing, bytes, sent_ns, g_now_ns);
+	}
+	return (double)packed / (double)blocks;
+}
+
+static double
+run_afresh(struct sender sender, uint64_t duration_ms)
+{
+	g_packing = (struct packing){0};
+	return run(sender, duration_ms);
+}
+
+static void
+it_packs_while_the_network_limits(void)
+{
+	CU_ASSERT(run_afresh((struct sender){0.125, 4, 2.5, 1, 0.5}, 1000) > 0.99);
+	CU_ASSERT(run_afresh((struct sender){1.25, 4, 2.5, 1, 0.85}, 1000) > 0.99);
+}
+
+static void
+it_does_not_even_try_while_the_lcore_is_busy(void)
+{
+	CU_ASSERT(run_afresh((struct sender){12.5, 4, 2.5, 1, 0.5}, 1000) == 0);
+}
+
+static void
+it_gives_up_when_another_cpu_limits(void)
+{
+	struct sender sender = {12.5, 0.4, 0.3, 0.25, 0.85};
+
+	run_afresh(sender, 2000);
+	CU_ASSERT(run(sender, 20000) < 0.02);
+}
+
+static void
+it_follows_a_network_that_changes(void)
+{
+	struct sender slow = {0.125, 4, 2.5, 1, 0.5}, fast = {12.5, 4, 2.5, 1, 0.5}, slower = slow;
+
+	slower.network /= 10;
+	run_afresh(slow, 1000);
+	CU_ASSERT(run(slower, 3000) > 0.95);
+	run(fast, 1000);
+	CU_ASSERT(run(fast, 1000) == 0);
+	CU_ASSERT(run(slow, 3000) > 0.95);
+}
+
+static void
+data_that_does_not_shrink_switches_it_off_on_a_fast_link(void)
+{
+	CU_ASSERT(run_afresh((struct sender){1.25, 4, 4, 1, 1}, 5000) < 0.15);
+	run((struct sender){1.25, 4, 2.5, 1, 0.5}, 600);
+	CU_ASSERT(g_packing.on);
+}
+
+static void
+it_seldom_tries_data_that_does_not_shrink(void)
+{
+	uint32_t tries = 0;
+
+	g_packing = (struct packing){0};
+	for (uint32_t block = 0; block < 10000; block++) {
+		if (packing_should_try(&g_packing)) {
+			packing_note_try(&g_packing, false);
+			tries++;
+		}
+	}
+	CU_ASSERT(tries > 50 && tries < 100);
+	packing_note_try(&g_packing, true);
+	CU_ASSERT(packing_should_try(&g_packing));
+}
+
+RUN_TESTS(TEST(it_packs_while_the_network_limits),
+	  TEST(it_does_not_even_try_while_the_lcore_is_busy),
+	  TEST(it_gives_up_when_another_cpu_limits), TEST(it_follows_a_network_that_changes),
+	  TEST(data_that_does_not_shrink_switches_it_off_on_a_fast_link),
+	  TEST(it_seldom_tries_data_that_does_not_shrink))

@@ -1,0 +1,10 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+#pragma once
+
+#include <jansson.h>
+#include <stdbool.h>
+
+/* Adds the "tree" to a diagnosis that has its verdict, and a finding if sums in racks would help.
+ */
+void diagnose_racks(json_t *result, const json_t *group, const json_t *nodes);
+void show_racks(const json_t *result, bool all);
