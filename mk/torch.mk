@@ -10,34 +10,21 @@ define torch_install
 	@cmp -s tests/torch/requirements/$(2).txt $(TORCH_ENVS)/torch-$(1)/$(2).txt || { \
 		echo "  PIP $(TORCH_ENVS)/torch-$(1) ($(2))" && \
 		$(PYTHON) -m venv $(TORCH_ENVS)/torch-$(1) && \
-		$(TORCH_ENVS)/torch-$(1)/bin/pip install --quiet --no-cache-dir \
+		$(TORCH_ENVS)/torch-$(1)/bin/pip install --quiet --no-cache-dir --no-compile \
 			-r tests/torch/requirements/$(2).txt && \
 		cp tests/torch/requirements/$(2).txt $(TORCH_ENVS)/torch-$(1)/; }
 endef
 
-WHEEL_FOLDER := $(BUILD)/dist
-# The wheel, unpacked. On PYTHONPATH it serves every environment without changing any.
-PYTHON_PACKAGE := $(BUILD)/python
 TORCH_PYTEST = BUILD=$(BUILD) TORCH_ENVS=$(TORCH_ENVS) $(SYSTEM_PYTHON) -m pytest $(PYTEST_ARGS)
 
-.PHONY: torch-env-newest torch-env-oldest torch-env-build torch-env-frameworks
+.PHONY: torch-env-newest torch-env-oldest torch-env-build torch-env-frameworks torch-env-bench
 torch-env-newest torch-env-oldest torch-env-build: torch-env-%:
 	$(call torch_install,$*,$*)
 
-torch-env-frameworks: torch-env-newest
-	$(call torch_install,newest,frameworks)
+torch-env-frameworks torch-env-bench: torch-env-%: torch-env-newest
+	$(call torch_install,newest,$*)
 
-$(PYTHON_PACKAGE)/smlclient/libsmlclient.so: $(CLIENT_OBJECTS) python/pyproject.toml \
-		$(wildcard python/*.py python/smlclient/*.py python/smlclient/*/*.py) | torch-env-build
-	@echo "  WHL $(WHEEL_FOLDER)"
-	@rm -rf $(WHEEL_FOLDER) $(PYTHON_PACKAGE)
-	@cd python && $(TORCH_ENVS)/torch-build/bin/hatchling build --target wheel \
-		--directory $(abspath $(WHEEL_FOLDER)) >/dev/null
-	@$(PYTHON) -m zipfile --extract $(WHEEL_FOLDER)/*.whl $(PYTHON_PACKAGE)
-
-.PHONY: wheel test-torch test-torch-slow bench-torch
-wheel: $(PYTHON_PACKAGE)/smlclient/libsmlclient.so ## Build the Python package's wheel into build/dist
-
+.PHONY: test-torch test-torch-slow bench-torch
 test-torch: all wheel torch-env-newest torch-env-oldest test-packages ## Test the Python package and the PyTorch backend
 	$(TORCH_PYTEST) tests/torch -m 'not slow'
 

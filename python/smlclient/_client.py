@@ -22,7 +22,7 @@ _JOIN_POLL_SECONDS = 0.002
 
 
 def connect(socket_path: str | os.PathLike[str] | None = None) -> "Client":
-    """Connects to the daemon at socket_path, else $SML_SOCKET, else /run/sml/smld.sock."""
+    """Connects to the daemon at socket_path, else $SML_SOCKET, the service or a private one."""
     return Client(Connection(None if socket_path is None else os.fspath(socket_path)))
 
 
@@ -137,7 +137,7 @@ def join(
     sml.check(
         sml.library().sml_group_join_async(connection.handle, options, handle, request._handle)
     )
-    member = Member(connection, handle, request)
+    member = Member(connection, handle, options.timeout_ms, request)
     try:
         while while_joining is not None and not request.wait(_JOIN_POLL_SECONDS):
             while_joining()

@@ -55,19 +55,12 @@ class Group:
 
     def split(self, color: int | None, key: int = 0) -> "Group | None":
         """A collective. Ranks of equal color form a group, ordered by key; None joins none."""
-        arguments = sml.integer("color", -1 if color is None else color), sml.integer("key", key)
-        split = sml.library().sml_group_split
-        member = self._member.derive(lambda handle, new: split(handle, *arguments, new))
+        member = self._member.split(-1 if color is None else color, key)
         return None if member is None else Group(member)
 
     def shrink(self, exclude: Iterable[int] = ()) -> "Group":
         """Every survivor of a failure calls it. Exclude ranks that are alive but will not."""
-        ranks = [sml.integer("An excluded rank", rank) for rank in exclude]
-        array = (ctypes.c_int * len(ranks))(*ranks)
-        shrink = sml.library().sml_group_shrink
-        member = self._member.derive(lambda handle, new: shrink(handle, array, len(ranks), new))
-        assert member is not None
-        return Group(member)
+        return Group(self._member.shrink(exclude))
 
     def allreduce(
         self,
@@ -116,10 +109,11 @@ class Group:
     def broadcast(self, data: Buffer, *, root: int = 0, wait: bool = True) -> Request:
         """Overwrites the other ranks' data with root's."""
         call = sml.Call(collective=sml.BROADCAST)
-        rows = self._at_root(call, root)
-        if rows and memoryview(data).readonly:
-            data = bytearray(data)  # the library stores root's result too
-        return self._run(call, data, rows, data, 1, None, wait)
+        is_root = self._at_root(call, root)
+        array = Array("data", data, None, not is_root)
+        array.make_writable()  # the library stores root's result too
+        call.count = array.count
+        return self._post(call, array if is_root else None, array, wait)
 
     def allgather(self, data: Buffer, out: Buffer, *, wait: bool = True) -> Request:
         """out gets every rank's data, in rank order."""
@@ -168,14 +162,17 @@ class Group:
         """Finishes only after peer has posted its receive."""
         return self._run(_transfer(sml.SEND, peer, tag), data, 1, None, 0, None, wait)
 
-    def recv(self, out: Buffer, peer: int, *, tag: int = 0, wait: bool = True) -> Request:
-        """The message may be shorter than out: see Request.received."""
+    def recv(
+        self, out: Buffer, peer: int | None = None, *, tag: int = 0, wait: bool = True
+    ) -> Request:
+        """From any rank if peer is None. The request has the source, and the count received."""
         target = Array("out", out, None, True)
         received = ctypes.c_size_t()
-        call = _transfer(sml.RECV, peer, tag)
+        call = _transfer(sml.RECV, sml.ANY_SOURCE if peer is None else peer, tag)
+        source = call.ask_for_source()
         call.count, call.received = target.count, ctypes.pointer(received)
         request = self._post(call, None, target, wait)
-        request._received = received, target.scale
+        request._received, request._source = (received, target.scale), source
         return request
 
     def _at_root(self, call: sml.Call, root: int) -> int:

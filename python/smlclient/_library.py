@@ -11,7 +11,7 @@ from typing import Any, Literal, get_args
 # In the order of sml.h's enumerations.
 DtypeName = Literal["f32", "f64", "f16", "bf16", "i8", "u8", "i32", "i64"]
 OpName = Literal["sum", "avg", "min", "max", "prod", "and", "or", "xor"]
-WireName = Literal[None, "exact", "bf16"]
+WireName = Literal[None, "exact", "bf16", "int8"]
 OffloadName = Literal[None, "off", "try", "require"]
 
 DTYPES, OPS, WIRES, OFFLOADS = (
@@ -34,7 +34,8 @@ DTYPE_BYTES = (4, 8, 2, 2, 1, 1, 4, 8)
     SEND,
     RECV,
 ) = range(12)
-DEVICE_CPU, DEVICE_CUDA = 1, 2
+DEVICE_CPU, DEVICE_CUDA, DEVICE_ROCM = 1, 2, 3
+ANY_SOURCE = -(2**31)
 TOKEN_BYTES = 128
 INT_MAX = 2**31 - 1
 
@@ -66,7 +67,7 @@ class GroupOptions(ctypes.Structure):
 
 
 class Call(ctypes.Structure):
-    """struct sml_call. Its struct_size stays 0, which ends the struct at stream."""
+    """struct sml_call. A struct_size of 0 ends the struct at stream."""
 
     _fields_ = (
         ("struct_size", c_size_t),
@@ -86,7 +87,14 @@ class Call(ctypes.Structure):
         ("received", POINTER(c_size_t)),
         ("device", c_int),
         ("stream", c_void_p),
+        ("source", POINTER(c_int)),
     )
+
+    def ask_for_source(self) -> c_int:
+        """Gets a receive's sender. The call must be kept until the operation has finished."""
+        sender = c_int()
+        self.struct_size, self.source = ctypes.sizeof(self), ctypes.pointer(sender)
+        return sender
 
 
 _HANDLE_OUT = POINTER(c_void_p)
@@ -108,7 +116,9 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {  # the result's type, then the argum
     "sml_group_split": (c_int, c_void_p, c_int, c_int, _HANDLE_OUT),
     "sml_group_shrink": (c_int, c_void_p, POINTER(c_int), c_int, _HANDLE_OUT),
     "sml_group_fd": (c_int, c_void_p),
+    "sml_group_set_watchdog": (c_int, c_void_p, c_int, c_void_p),
     "sml_post": (c_int, c_void_p, POINTER(Call), _HANDLE_OUT),
+    "sml_set_timeout": (c_int, c_void_p, c_int),
     "sml_wait": (c_int, c_void_p, c_int),
 }
 

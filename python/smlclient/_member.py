@@ -8,25 +8,32 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Callable
-from ctypes import c_void_p
+from collections.abc import Callable, Iterable
+from ctypes import byref, c_int, c_void_p, cast
 
 from ._connection import Connection
-from ._library import Call, Error, check, last_error, library
+from ._library import RECV, SEND, Call, Error, check, integer, last_error, library
 from ._request import SLICE_MS, Request
 from ._watcher import Watcher
 
 # How long unfinished operations may delay the interpreter's exit.
 _EXIT_GRACE_SECONDS = 2.0
 
+_UNFINISHED = -errno.EAGAIN
+
 _open: set["Member"] = set()
 
 
 class Member:
-    def __init__(self, connection: Connection, handle: c_void_p, *requests: Request) -> None:
+    def __init__(
+        self, connection: Connection, handle: c_void_p, timeout_ms: int, *requests: Request
+    ) -> None:
+        self.timeout_ms = timeout_ms  # as the join was given it
         self._connection: Connection | None = connection
         self._handle: c_void_p | None = handle
         self._library = library()
+        # Without prototypes, which ctypes takes a microsecond to apply.
+        self._post, self._wait = self._library["sml_post"], self._library["sml_wait"]
         self._ended = "The group is closed."
         self._requests = collections.deque(requests)
         self._running: list[c_void_p] = []  # the requests of threads that are in run()
@@ -53,11 +60,18 @@ class Member:
         with self._abort_lock:
             return check(getattr(self._library, f"sml_group_{name}")(self._live_handle()))
 
+    def set_watchdog(self, grace_ms: int) -> None:
+        """It is all in C, since a thread that waits for the stream may hold the GIL."""
+        end = cast(self._library.sml_watchdog_abort, c_void_p)
+        with self._abort_lock:
+            check(self._library.sml_group_set_watchdog(self._live_handle(), grace_ms, end))
+
     def post(
         self, call: Call, keep: object = None, finish: Callable[[], object] | None = None
     ) -> Request:
         """keep stays referenced until the operation ends. finish runs after its success."""
         request = Request(keep, finish)
+        request._is_collective = call.collective not in (SEND, RECV)
         with self._lock:
             handle = self._live_handle()
             self.reap()
@@ -70,17 +84,19 @@ class Member:
             raise self._refusal(status)
         return request
 
-    def run(self, call: Call) -> None:
+    def run(self, call: Call, timeout_ms: int) -> None:
         """post() and complete() in the fewest steps, for calls so small that they matter."""
         handle = c_void_p()
         try:
             with self._lock:
                 self._running.append(handle)
-                status = self._library.sml_post(self._live_handle(), call, handle)
-            while handle and (status := self._library.sml_wait(handle, SLICE_MS)) == -errno.EAGAIN:
+                status = self._post(self._handle or self._live_handle(), byref(call), byref(handle))
+            if timeout_ms != self.timeout_ms and handle:
+                self._library.sml_set_timeout(handle, timeout_ms)
+            while handle and (status := self._wait(handle, SLICE_MS)) == _UNFINISHED:
                 pass
         except BaseException as interruption:
-            self._abort_after(interruption)
+            self.abort_after(interruption)
             raise
         finally:
             if handle in self._running:
@@ -89,10 +105,10 @@ class Member:
             raise self._refusal(status)
 
     def _refusal(self, status: int) -> Error:
-        self._failure_known |= -status not in (errno.EINVAL, errno.ENOMEM)
+        self._failure_known |= -status not in (errno.EINVAL, errno.ENOMEM, errno.ENOTSUP)
         return last_error(status)
 
-    def _abort_after(self, interruption: BaseException) -> None:
+    def abort_after(self, interruption: BaseException) -> None:
         self.abort(f"{type(interruption).__name__} interrupted a call")
 
     def complete(self, request: Request) -> None:
@@ -102,8 +118,13 @@ class Member:
         except Error:
             raise
         except BaseException as interruption:
-            self._abort_after(interruption)
+            self.abort_after(interruption)
             raise
+
+    def collectives(self) -> list[Request]:
+        """Those that have not been reaped."""
+        with self._lock:
+            return [request for request in self._requests if request._is_collective]
 
     def reap(self, every: bool = False) -> None:
         """Lets go of finished requests, also those that nobody waits for."""
@@ -119,12 +140,28 @@ class Member:
 
     @property
     def watcher(self) -> Watcher:
+        if self._watcher is not None:
+            return self._watcher
         with self._lock:
             if self._watcher is None:
-                self._watcher = Watcher(self.query("fd"))
+                self._live_handle()
+                self._watcher = Watcher(lambda: self.query("fd"))
             return self._watcher
 
-    def derive(self, form: Callable[[c_void_p, c_void_p], int]) -> "Member | None":
+    def split(self, color: int, key: int) -> "Member | None":
+        arguments = integer("color", color), integer("key", key)
+        split = self._library.sml_group_split
+        return self._derive(lambda handle, new: split(handle, *arguments, new))
+
+    def shrink(self, exclude: Iterable[int]) -> "Member":
+        ranks = [integer("An excluded rank", rank) for rank in exclude]
+        array = (c_int * len(ranks))(*ranks)
+        shrink = self._library.sml_group_shrink
+        member = self._derive(lambda handle, new: shrink(handle, array, len(ranks), new))
+        assert member is not None
+        return member
+
+    def _derive(self, form: Callable[[c_void_p, c_void_p], int]) -> "Member | None":
         """Runs form(handle, new_handle), which blocks, on a thread so that Ctrl-C gets through."""
         outcome: list[Member | Exception | None] = []
 
@@ -133,7 +170,8 @@ class Member:
             try:
                 with self._lock:
                     check(form(self._live_handle(), handle))
-                    outcome.append(Member(self.connection, handle) if handle else None)
+                    connection = self.connection
+                    outcome.append(Member(connection, handle, self.timeout_ms) if handle else None)
             except Exception as error:
                 outcome.append(error)
 
@@ -142,7 +180,7 @@ class Member:
         try:
             thread.join()
         except BaseException as interruption:
-            self._abort_after(interruption)
+            self.abort_after(interruption)
             raise
         if isinstance(outcome[0], Exception):
             raise outcome[0]

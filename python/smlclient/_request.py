@@ -6,7 +6,7 @@ import math
 import threading
 import time
 from collections.abc import Callable
-from ctypes import c_size_t, c_void_p
+from ctypes import c_int, c_size_t, c_void_p
 
 from ._library import Error, last_error, library
 
@@ -20,7 +20,9 @@ class Request:
     _over = False
     _error: Error | None = None
     _error_raised = False
+    _is_collective = False
     _received: tuple[c_size_t, int] | None = None  # a count, and its units per element
+    _source: c_int | None = None
 
     def __init__(self, keep: object = None, finish: Callable[[], object] | None = None) -> None:
         self._handle = c_void_p()
@@ -37,6 +39,13 @@ class Request:
         count, scale = self._received
         return count.value // scale
 
+    @property
+    def source(self) -> int:
+        """The rank that a finished receive got its message from."""
+        if self._source is None or not self.test():
+            raise ValueError("Only a receive that has finished has a source.")
+        return self._source.value
+
     def test(self) -> bool:
         """Whether the operation has finished. Raises Error if it has failed."""
         return self.wait(0)
@@ -49,6 +58,12 @@ class Request:
             self._error_raised = True
             raise Error(*self._error.args)
         return True
+
+    def _set_timeout(self, timeout_ms: int) -> None:
+        """Replaces the group's timeout for this operation."""
+        with self._lock:
+            if self._status[0] == -errno.EAGAIN:
+                library().sml_set_timeout(self._handle, timeout_ms)
 
     def _settle(self, timeout: float | None = None) -> bool:
         """wait() without raising."""

@@ -5,35 +5,60 @@ import contextlib
 import os
 import select
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
 
 from ._request import Request
 
 # A request that another thread is waiting for cannot be tested, so it is tried again this soon.
 _RETRY_MS = 1
+_SWEEP_MS = 100
+
+Entry = tuple[Sequence[Request], Callable[[], object]]
 
 
 class Watcher:
-    """A thread that sleeps on the group's descriptor."""
+    """A thread that sleeps on the group's descriptor.
 
-    def __init__(self, group_fd: int) -> None:
-        self._group_fd = group_fd
+    A callback runs on it once all of its requests have succeeded or failed. After stop(), the
+    callback runs at once on the caller's thread.
+    """
+
+    def __init__(self, get_group_fd: Callable[[], int]) -> None:
+        # Asked for only when needed: a group that has a descriptor pays for it in every call.
+        self._get_group_fd = get_group_fd
+        self._group_fd: int | None = None
         self._wake_fd = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
         self._lock = threading.Lock()
-        self._watched: list[tuple[Request, Callable[[], object]]] = []
+        self._watched: list[Entry] = []
+        self._swept: list[Entry] = []
         self._stopping = False
         self._thread = threading.Thread(target=self._run, name="sml-futures", daemon=True)
         self._thread.start()
 
-    def watch(self, request: Request, callback: Callable[[], object]) -> None:
-        """callback runs after success or failure, on this thread if the request has finished."""
+    def watch(self, requests: Sequence[Request], callback: Callable[[], object]) -> None:
+        if self._group_fd is None and not self._stopping:
+            self._group_fd = self._get_group_fd()
+        self._add(self._watched, (requests, callback))
+
+    def sweep(self, requests: Sequence[Request], callback: Callable[[], object]) -> None:
+        """Like watch(), but up to 0.1 s late, which saves a change of threads for each call."""
+        self._add(self._swept, (requests, callback))
+
+    def _add(self, entries: list[Entry], entry: Entry) -> None:
         with self._lock:
-            watched = not self._stopping and not request._over
-            if watched:
-                self._watched.append((request, callback))
+            if not self._stopping:
+                entries.append(entry)
+                if entries is self._watched or len(entries) == 1:
+                    os.eventfd_write(self._wake_fd, 1)
+                return
+        entry[1]()
+
+    def wake(self) -> None:
+        """For a thread that has been in the way, and now needs the callback."""
+        with self._lock:
+            if not self._stopping:
                 os.eventfd_write(self._wake_fd, 1)
-        if not watched:
-            callback()
 
     def in_callback(self) -> bool:
         return threading.current_thread() is self._thread
@@ -47,27 +72,39 @@ class Watcher:
             self._thread.join()
 
     def _run(self) -> None:
-        poller = select.poll()
-        poller.register(self._group_fd, select.POLLIN)
-        poller.register(self._wake_fd, select.POLLIN)
-        contended = False
+        contended, next_sweep = False, 0.0
         while not self._stopping:
-            for fd, _ in poller.poll(_RETRY_MS if contended else None):
-                with contextlib.suppress(BlockingIOError):
-                    os.read(fd, 8)
-            contended = self._run_callbacks()
-        self._run_callbacks()
-        os.close(self._wake_fd)
+            self._sleep(_RETRY_MS if contended else _SWEEP_MS if self._swept else None)
+            if time.monotonic() >= next_sweep:
+                self._run_callbacks(self._swept)
+                next_sweep = time.monotonic() + _SWEEP_MS / 1000
+            contended = self._run_callbacks(self._watched)
+        self._run_callbacks(self._swept)
+        self._run_callbacks(self._watched)
+        with self._lock:
+            os.close(self._wake_fd)
 
-    def _run_callbacks(self) -> bool:
+    def _sleep(self, timeout_ms: int | None) -> None:
+        poller = select.poll()
+        poller.register(self._wake_fd, select.POLLIN)
+        if self._watched and self._group_fd is not None:
+            poller.register(self._group_fd, select.POLLIN)
+        for fd, _ in poller.poll(timeout_ms):
+            with contextlib.suppress(BlockingIOError):
+                os.read(fd, 8)
+
+    def _run_callbacks(self, entries: list[Entry]) -> bool:
         """Returns whether another thread was in the way."""
         contended = False
-        for entry in list(self._watched):
-            request, callback = entry
-            if not request._poll(0):
-                contended |= request._lock.locked() or request._over
-                continue
-            with self._lock:
-                self._watched.remove(entry)
-            callback()
+        seen, left = entries[:], []
+        for entry in seen:
+            requests, callback = entry
+            pending = next((request for request in requests if not request._poll(0)), None)
+            if pending is None:
+                callback()
+            else:
+                contended |= pending._lock.locked() or pending._over
+                left.append(entry)
+        with self._lock:
+            entries[: len(seen)] = left
         return contended

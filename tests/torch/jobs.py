@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Where the programs and their environments are."""
 
+import json
 import os
 import re
 from pathlib import Path
@@ -30,11 +31,25 @@ def run(cluster, command, **variables):
     return cluster.run(command, env={**ENVIRONMENT, **variables}, timeout=JOB_SECONDS).outputs
 
 
+def run_forked(cluster, release, program, *arguments):
+    """The output of a program under ranks/ that forks its ranks. Each has its host's daemon,
+    but all are on the first host's network."""
+    ranks = cluster.rank_environments(cluster.placement)
+    for variables, host in zip(ranks, cluster.placement, strict=True):
+        variables["SML_SOCKET"] = str(cluster.hosts[host].socket)
+    process = cluster.hosts[0].run(
+        [python(release), HERE / "ranks" / program, *arguments],
+        env={**ENVIRONMENT, "RANK_ENVIRONMENTS": json.dumps(ranks)},
+        timeout=JOB_SECONDS,
+    )
+    print(process.output)
+    assert process.poll() == 0, process.output[-20_000:]
+    return process.output
+
+
 def run_checks(cluster, release, *modules):
-    outputs = run(cluster, [python(release), HERE / "ranks" / "runner.py", *modules])
-    print(outputs[0])
-    for output in outputs:
-        assert re.search(r"^all \d+ checks passed$", output, re.M), output
+    output = run_forked(cluster, release, "runner.py", "--fork", *modules)
+    assert re.search(r"^all \d+ checks passed$", output, re.M), output
 
 
 def assert_example_trained(output):

@@ -1,13 +1,13 @@
 # SPDX-License-Identifier: Apache-2.0
 """The backend as users install and launch it."""
 
-import json
 import re
 import subprocess
 
 import pytest
 
-from harness import BUILD, ROOT
+from harness import ROOT
+from harness.clusters import counter
 from jobs import (
     ENVIRONMENT,
     EXAMPLE,
@@ -20,8 +20,6 @@ from jobs import (
 from sml_local.job import Job
 
 pytestmark = [pytest.mark.slow, pytest.mark.time_limit(JOB_SECONDS + 60)]
-
-GRADIENT_BYTES = 20 * 512 * 512 * 4  # over the steps of scripts/regression.py
 
 # Hides the cluster's files, then shows the socket's directory at its usual place.
 ENTER_POD = """
@@ -37,10 +35,6 @@ exec "$@"
 """
 
 
-def sent_bytes(host):
-    return json.loads(host.run(["smlctl", "status", "--json"]).output)["counters"]["tx_bytes"]
-
-
 def site_packages(interpreter):
     code = "import sysconfig; print(sysconfig.get_path('purelib'))"
     return subprocess.check_output([interpreter, "-c", code], text=True).strip()
@@ -52,38 +46,16 @@ def finish(job):
     return job.outputs
 
 
-@pytest.mark.parametrize("source", ["wheel", "git", "folder"])
-def test_an_install_runs_the_example(make_cluster, tmp_path, source):
-    (wheel,) = (BUILD / "dist").glob("smlclient-*-py3-none-linux_*.whl")
-    sources = {
-        "wheel": wheel,
-        "git": f"git+file://{ROOT}#subdirectory=python",
-        "folder": ROOT / "python",
-    }
+def test_the_client_alone_runs_the_example_on_the_service(make_cluster, tmp_path):
     interpreter = tmp_path / "venv" / "bin" / "python"
     subprocess.run([python(), "-m", "venv", tmp_path / "venv"], check=True)
-    install = [interpreter, "-m", "pip", "install", "--no-cache-dir", sources[source]]
+    install = [interpreter, "-m", "pip", "install", "--no-cache-dir", ROOT / "python"]
     subprocess.run(["env", "PKG_CONFIG=false", *install], check=True, cwd=tmp_path)  # no DPDK
     # PyTorch is borrowed from the cached environment, which has no smlclient.
     with open(f"{site_packages(interpreter)}/pytorch.pth", "w") as paths:
         paths.write(site_packages(python()))
     command = ["env", "-C", tmp_path, interpreter, EXAMPLE, "--backend", "sml"]
     assert_example_trained(run(make_cluster(hosts=2), command, PYTHONPATH=None)[0])
-
-
-@pytest.mark.parametrize("framework", ["trainer", "accelerate", "lightning"])
-def test_an_unmodified_framework_trains_on_sml(make_cluster, tmp_path, framework):
-    cluster = make_cluster(hosts=2)
-    command = ["env", "-C", tmp_path, python(), SCRIPTS / f"with_{framework}.py"]
-    # Lightning looks for torchrun's variable to learn that the ranks are already started.
-    outputs = run(cluster, command, SML_TORCH_REPLACE="gloo,nccl", TORCHELASTIC_RUN_ID="test")
-
-    reports = [re.search(r"^backend .*", output, re.M)[0] for output in outputs]
-    assert reports[0].startswith("backend sml trained True")
-    assert reports[0] == reports[1]
-    assert [output.count("SML_TORCH_REPLACE: ") for output in outputs] == [1, 0]
-    for host in cluster.hosts:
-        assert sent_bytes(host) >= GRADIENT_BYTES
 
 
 def test_ranks_in_pods_need_only_the_socket_directory(make_cluster):
@@ -101,7 +73,7 @@ def test_ranks_in_pods_need_only_the_socket_directory(make_cluster):
         command = [*pod.enter, *isolate, *enter, python(), EXAMPLE]
         ranks.append(host.spawn(command, env=variables, log=cluster.new_log()))
     assert_example_trained(finish(Job(ranks))[0])
-    assert all(sent_bytes(host) > 10_000_000 for host in cluster.hosts)
+    assert all(counter(host, "tx_bytes") > 10_000_000 for host in cluster.hosts)
 
 
 def test_torchrun_recovers_from_killed_ranks(make_cluster):

@@ -5,12 +5,14 @@ Every `import torch` imports this file, so it must stay cheap and must not impor
 """
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from datetime import timedelta
+from typing import TYPE_CHECKING, cast
 
 if TYPE_CHECKING:
     import torch
+    from torch._C._distributed_c10d import Store
 
-__all__ = ["empty", "register"]
+__all__ = ["create_process_group", "empty", "register"]
 
 
 def register() -> None:
@@ -21,6 +23,24 @@ def register() -> None:
         from ._selection import install
 
         install()
+
+
+def create_process_group(
+    store: "Store",
+    rank: int,
+    size: int,
+    timeout: timedelta = timedelta(minutes=30),
+) -> "torch.distributed.ProcessGroup":
+    """A group that needs no init_process_group(), for libraries that manage their own.
+
+    It returns once `size` ranks have called it on one store. End it with shutdown() or abort().
+    """
+    from ._selection import create
+
+    if not 0 <= rank < size:
+        raise ValueError(f"sml: The rank is {rank}; a group of {size} has ranks 0 to {size - 1}.")
+    group = create(store, [], rank, size, timeout, "group", whole_group=True)
+    return cast("torch.distributed.ProcessGroup", group)
 
 
 def empty(size: int | Sequence[int], dtype: "torch.dtype | None" = None) -> "torch.Tensor":

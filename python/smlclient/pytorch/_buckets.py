@@ -1,8 +1,9 @@
 # SPDX-License-Identifier: Apache-2.0
 """Moves DDP's gradient buckets into shared memory, where the daemon reduces them in place.
 
-Views follow their storage, but a raw pointer to the old memory would dangle. So only tensors that
-DDP's reducer owns are moved, and none that NumPy has seen.
+This is for releases before 2.16, whose DDP cannot ask a Python backend for memory. Views follow
+their storage, but a raw pointer to the old memory would dangle. So only tensors that DDP's reducer
+owns are moved, and none that NumPy has seen.
 """
 
 import ctypes
@@ -22,9 +23,9 @@ _DATA_POINTER = range(2, 5)
 _SIZE_WORD = 6
 
 
-def called_by_reducer() -> bool:
-    """For ProcessGroup.allreduce(): whether C++ code in the backward pass has called it."""
-    caller = sys._getframe(1).f_back
+def called_by_reducer(depth: int) -> bool:
+    """Whether C++ code in the backward pass has called the function `depth` frames up."""
+    caller = sys._getframe(depth).f_back
     return caller is not None and caller.f_code.co_name == "_engine_run_backward"
 
 

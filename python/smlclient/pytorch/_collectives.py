@@ -16,33 +16,13 @@ import torch
 from torch import Tensor
 
 from .. import _library as sml
-from .._member import Member
 from ._tensors import Coding, is_direct, moved, pack, plain, reduced, unpack
 from ._work import Work
 
 Side = Sequence[Tensor]
 
 # From this size on, packing a list costs more than naming each of its tensors in an alltoallv.
-_LARGE_RUN_BYTES = 256 << 10
-
-
-_codings: dict[tuple[torch.dtype, int], Coding] = {}  # by type and the operation's hash
-
-
-def allreduce_at_once(member: Member, tensor: Tensor, reduce_op: Any) -> bool:
-    """A blocking call's short cut, which makes no Work. False if the tensor needs allreduce()."""
-    key = tensor.dtype, hash(reduce_op)
-    coding = _codings.get(key) or _codings.setdefault(key, reduced(tensor.dtype, reduce_op.op))
-    holder, dtype, scale, op, wire, premultiplies = coding
-    if type(tensor) is not Tensor or not tensor.is_cpu or tensor.layout is not torch.strided:
-        return False
-    if premultiplies or not is_direct(tensor, holder):
-        return False
-    address, count = tensor.data_ptr(), tensor.numel() * scale
-    call = sml.Call(0, sml.ALLREDUCE, dtype, op, wire, 0, 0, address, address, count)
-    call.device = sml.DEVICE_CPU
-    member.run(call)
-    return True
+LARGE_RUN_BYTES = 256 << 10
 
 
 def allreduce(work: Work, tensors: Side, reduce_op: Any) -> None:
@@ -78,7 +58,7 @@ def broadcast(work: Work, tensor: Tensor, root: int) -> None:
     if work.rank != root:
         _move(work, sml.BROADCAST, [], side, tensor.numel(), root)
         return
-    if not is_direct(plain(tensor), tensor.dtype):  # a copy that is not written back
+    if not _is_direct(work, plain(tensor), tensor.dtype):  # a copy that is not written back
         side = [pack(side, work.scratch(tensor.numel(), tensor.dtype))]
     _move(work, sml.BROADCAST, side, side, tensor.numel(), root)
 
@@ -106,7 +86,7 @@ def gather(work: Work, source: Tensor, targets: Side, root: int) -> None:
         _check_runs("output", targets, work.size, source.numel())
     else:
         targets = []
-    if source.nbytes < _LARGE_RUN_BYTES:
+    if source.nbytes < LARGE_RUN_BYTES:
         _move(work, sml.GATHER, [source], targets, source.numel(), root)
     else:
         _exchange(work, _only_at(work, root, source), _each_rank(work, targets, source))
@@ -117,7 +97,7 @@ def scatter(work: Work, sources: Side, target: Tensor, root: int) -> None:
         _check_runs("input", sources, work.size, target.numel())
     else:
         sources = []
-    if target.nbytes < _LARGE_RUN_BYTES:
+    if target.nbytes < LARGE_RUN_BYTES:
         _move(work, sml.SCATTER, sources, [target], target.numel(), root)
     else:
         _exchange(work, _each_rank(work, sources, target), _only_at(work, root, target))
@@ -131,7 +111,7 @@ def alltoall_single(
     out_counts = _split_counts(work, "output", target, out_splits)
     (source,), (target,) = (_checked(work, [t], source.dtype) for t in (source, target))
     if not (
-        in_counts[work.rank] * source.itemsize >= _LARGE_RUN_BYTES
+        in_counts[work.rank] * source.itemsize >= LARGE_RUN_BYTES
         and source.is_contiguous()
         and target.is_contiguous()
         and _exchange_unpacked(work, _split(source, in_counts), _split(target, out_counts))
@@ -153,11 +133,20 @@ def send(work: Work, tensor: Tensor, peer: int, tag: int) -> None:
 
 
 def recv(work: Work, tensor: Tensor, peer: int, tag: int) -> None:
-    _move(work, sml.RECV, [], [tensor], tensor.numel(), peer, tag)
+    coding = moved(tensor.dtype)
+    call = sml.Call(0, sml.RECV, coding.dtype, root=peer, tag=tag)
+    call.count = tensor.numel() * coding.scale
+    source = call.ask_for_source()
+    _post(work, call, coding, [], [tensor])
+    work.requests[-1]._source = source
 
 
 def barrier(work: Work) -> None:
     work.post(sml.Call(0, sml.BARRIER), None, None)
+
+
+def _is_direct(work: Work, tensor: Tensor, holder: torch.dtype) -> bool:
+    return (tensor.is_cpu or work.memory is work.device) and is_direct(tensor, holder)
 
 
 def _counts(tensors: Side) -> list[int]:
@@ -275,8 +264,8 @@ def _exchange_unpacked(work: Work, sources: list[Tensor], targets: list[Tensor])
     sources[work.rank] = targets[work.rank] = own_source.new_empty(0)
     if (
         own_source.numel() != own_target.numel()
-        or any(_overlap(own_source, target) for target in targets)
-        or any(_overlap(own_target, other) for other in (own_source, *sources, *targets))
+        or any(overlap(own_source, target) for target in targets)
+        or any(overlap(own_target, other) for other in (own_source, *sources, *targets))
     ):
         return False
     coding = moved(dtype)
@@ -293,7 +282,7 @@ def _exchange_unpacked(work: Work, sources: list[Tensor], targets: list[Tensor])
     return True
 
 
-def _overlap(a: Tensor, b: Tensor) -> bool:
+def overlap(a: Tensor, b: Tensor) -> bool:
     start = max(a.data_ptr(), b.data_ptr())
     return start < min(a.data_ptr() + a.nbytes, b.data_ptr() + b.nbytes)
 
@@ -319,13 +308,13 @@ def _post(work: Work, call: sml.Call, coding: Coding, sources: Side, targets: Si
     source = target = finish = None
     if sources:
         source = sources[0]
-        if len(sources) > 1 or not is_direct(source, coding.holder):
+        if len(sources) > 1 or not _is_direct(work, source, coding.holder):
             source = pack(sources, work.scratch(sum(_counts(sources)), coding.holder))
     if in_place:
         target = source
     elif targets:
         target = targets[0]
-        if len(targets) > 1 or not is_direct(target, coding.holder):
+        if len(targets) > 1 or not _is_direct(work, target, coding.holder):
             target = work.scratch(sum(_counts(targets)), coding.holder)
         elif source is not None and _overlap_is_refused(work, call, source, target):
             source = pack([source], work.scratch(source.numel(), coding.holder))
@@ -340,7 +329,7 @@ def _post(work: Work, call: sml.Call, coding: Coding, sources: Side, targets: Si
 
 def _checked(work: Work, tensors: Side, dtype: torch.dtype) -> Side:
     for tensor in tensors:
-        if tensor.dtype is not dtype or tensor.device != work.device:
+        if tensor.dtype is not dtype or tensor.device not in (work.device, work.memory):
             raise ValueError(
                 f"sml: The tensors of one call must share a type and a device, but they are "
                 f"{dtype} on {work.device} and {tensor.dtype} on {tensor.device}."
@@ -349,7 +338,7 @@ def _checked(work: Work, tensors: Side, dtype: torch.dtype) -> Side:
 
 
 def _overlap_is_refused(work: Work, call: sml.Call, source: Tensor, target: Tensor) -> bool:
-    if not _overlap(source, target):
+    if not overlap(source, target):
         return False
     small, large = (source, target) if source.nbytes <= target.nbytes else (target, source)
     offset = small.data_ptr() - large.data_ptr()

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""CUDA tensors, with NCCL's stream semantics.
+"""CUDA tensors, which in a ROCm build of PyTorch are on AMD's GPUs, with NCCL's stream rules.
 
 A blocking call runs on the current stream. An asynchronous one runs on a side stream that first
 waits for the current one, and wait() makes the then current stream wait for it. Neither blocks
@@ -9,6 +9,8 @@ as long as the CPU runs ahead: stream order and record_stream() protect them ins
 
 import ctypes
 import functools
+import os
+import re
 import threading
 from collections.abc import Callable
 from datetime import timedelta
@@ -22,13 +24,30 @@ from .. import _library as sml
 from ._dynamo import never_compiled
 from ._work import Work, backend_errors
 
-_CU_STREAM_NON_BLOCKING = 1
+_NON_BLOCKING = 1  # the flag of a stream, for both vendors
 _SPARE_STREAMS = 32
+_WATCHDOG_SECONDS = "5"
+
+
+def watchdog_ms() -> int | None:
+    """How long a program has to give up a group whose failure holds a stream."""
+    text = os.environ.get("SML_TORCH_WATCHDOG") or _WATCHDOG_SECONDS
+    if text == "off":
+        return None
+    if not re.fullmatch(r"[0-9]{1,6}(\.[0-9]+)?", text):
+        raise ValueError(
+            f"sml: SML_TORCH_WATCHDOG is {text!r}; write off, or seconds below a million."
+        )
+    return round(float(text) * 1000)
 
 
 @functools.cache
-def _driver() -> ctypes.CDLL:
-    return ctypes.CDLL("libcuda.so.1")
+def _vendor() -> tuple[int, Any]:
+    """sml's kind of device, and the function that creates a stream."""
+    if torch.version.hip is None:
+        return sml.DEVICE_CUDA, ctypes.CDLL("libcuda.so.1").cuStreamCreate
+    # The runtime's file name varies, so it is found among the libraries that PyTorch depends on.
+    return sml.DEVICE_ROCM, ctypes.CDLL(torch._C.__file__).hipStreamCreateWithFlags
 
 
 def _new_stream(device: torch.device) -> torch.cuda.Stream:
@@ -37,9 +56,9 @@ def _new_stream(device: torch.device) -> torch.cuda.Stream:
     handle = ctypes.c_void_p()
     with torch.cuda.device(device):
         torch.cuda.current_stream().query()  # makes the device's context current in this thread
-        status = _driver().cuStreamCreate(ctypes.byref(handle), _CU_STREAM_NON_BLOCKING)
+        status = _vendor()[1](ctypes.byref(handle), _NON_BLOCKING)
     if status != 0:
-        raise RuntimeError(f"sml: Creating a CUDA stream failed with the driver's error {status}.")
+        raise RuntimeError(f"sml: Creating a GPU stream failed with the driver's error {status}.")
     return torch.cuda.ExternalStream(handle.value, device)  # type: ignore[no-untyped-call]
 
 
@@ -78,19 +97,17 @@ _side_streams = _SideStreams()
 
 @never_compiled
 class CudaWork(Work):
-    # Calls with equal values run in order. Sends and receives must not wait for each other.
-    queue: object = None
-
     def launch(self, operation: Callable[..., None], arguments: Any, blocking: bool) -> None:
         if torch.cuda.is_current_stream_capturing():
             raise RuntimeError("sml: Collectives cannot be captured in a CUDA graph.")
+        self.memory = self.device
         _side_streams.prepare(self.device)
         self._stream = current = torch.cuda.current_stream(self.device)
         if blocking:
             self._enqueue(operation, arguments)
             return
         with _side_streams.lock:
-            self._stream = _side_streams.take(self.device, (id(self.member), self.queue))
+            self._stream = _side_streams.take(self.device, (id(self.member), self.transfer))
             self._stream.wait_stream(current)
             _record_stream(arguments, self._stream)
             self._enqueue(operation, arguments)
@@ -101,8 +118,8 @@ class CudaWork(Work):
             self._done = self._stream.record_event()
 
     def post(self, call: sml.Call, keep: object, finish: Callable[[], None] | None) -> None:
-        call.device, call.stream = sml.DEVICE_CUDA, self._stream.cuda_stream
-        self.requests.append(self.member.post(call))
+        call.device, call.stream = _vendor()[0], self._stream.cuda_stream
+        self._track(self.member.post(call, keep=call))
         if finish is not None:
             finish()
 
@@ -130,7 +147,7 @@ class CudaWork(Work):
         future: Future[list[Tensor]] = Future(devices=[self.device])
         with _side_streams.lock, torch.cuda.device(self.device):
             # The future records an event of its own, which must not come after unrelated work.
-            stream = _side_streams.take(self.device, (id(self.member), self.queue))
+            stream = _side_streams.take(self.device, (id(self.member), self.transfer))
             stream.wait_event(self._done)
             with torch.cuda.stream(stream):
                 future.set_result(self.outputs)

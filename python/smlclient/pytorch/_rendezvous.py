@@ -6,11 +6,12 @@ fixed key could hold a stale token. Instead each rank draws a ticket from a coun
 answers every new ticket while its join is pending. Answers to dead ranks are never read.
 """
 
+import hashlib
 import os
 from datetime import timedelta
 
 import torch.distributed as dist
-from torch._C._distributed_c10d import PrefixStore, Store
+from torch._C._distributed_c10d import PrefixStore, Store, TCPStore
 
 from .. import _client
 from .. import _library as sml
@@ -47,6 +48,7 @@ def join(store: Store, rank: int, size: int, timeout: timedelta, name: str) -> M
             rank=rank,
             size=size,
             token=_client.encode_token(token),
+            rendezvous=_host_of(store).encode(),
             timeout_ms=_client.timeout_ms(timeout.total_seconds()),
         )
         member = _client.join(
@@ -61,12 +63,47 @@ def join(store: Store, rank: int, size: int, timeout: timedelta, name: str) -> M
         return member
 
 
-def count_hosts(store: Store, name: str, rank: int, size: int, timeout: timedelta) -> int:
-    member = join(PrefixStore(f"{name}/hosts/", store), rank, size, timeout, "torch host count")
+def join_ranks(
+    store: Store, ranks: list[int], rank: int, size: int, timeout: timedelta, name: str
+) -> Member:
+    """ranks: a subgroup's global ranks; empty for the default group.
+
+    PyTorch names a subgroup by counting calls of new_group(), so ranks that make different calls
+    share a name. Only those that pass the same list meet.
+    """
+    if not ranks:
+        return join(store, rank, size, timeout, name)
+    store.set(f"sml/ranks/{ranks[rank]}", str(ranks))
+    digest = hashlib.sha256(str(ranks).encode()).hexdigest()[:32]
+    try:
+        return join(PrefixStore(digest, store), rank, size, timeout, name)
+    except dist.DistBackendError as error:
+        for other in ranks:
+            key = f"sml/ranks/{other}"
+            if store.check([key]) and (theirs := store.get(key).decode()) != str(ranks):
+                raise dist.DistBackendError(
+                    f"{error} Rank {ranks[rank]} called new_group() with {ranks}, where rank "
+                    f"{other} passed {theirs}. Every rank must make the same calls of new_group()."
+                ) from None
+        raise
+
+
+def count_hosts(
+    store: Store, name: str, ranks: list[int], rank: int, size: int, timeout: timedelta
+) -> int:
+    store = PrefixStore(f"{name}/hosts/", store)
+    member = join_ranks(store, ranks, rank, size, timeout, "torch host count")
     try:
         return member.query("hosts")
     finally:
         member.close()
+
+
+def _host_of(store: Store) -> str:
+    """Every rank has reached a TCP store's host, so it is worth a try if the token's is not."""
+    while isinstance(store, PrefixStore):
+        store = store.underlying_store
+    return store.host if isinstance(store, TCPStore) else ""
 
 
 def _ask(store: Store, timeout: timedelta) -> str:

@@ -12,12 +12,14 @@ import select
 import sys
 import threading
 
+import ml_dtypes
 import numpy as np
 
 import smlclient
 from expect import LIMIT_SECONDS, interrupted, is_shared, raises
 
 DTYPES = ["float32", "float64", "float16", "int8", "uint8", "int32", "int64"]
+UNUSUAL = [ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, "datetime64[s]"]
 OPS = {"sum": np.add, "prod": np.multiply, "min": np.minimum, "max": np.maximum}
 BITWISE = {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
 
@@ -63,9 +65,41 @@ def check_bf16(group):
     assert (fine == 1).all()
 
 
+def check_the_int8_wire(group):
+    values = np.array([126, 0.4, -5.6, np.inf], np.float32)  # the scale is 1 for each rank
+    group.allreduce(values, op="avg", wire="int8")
+    assert values.tolist() == [126, 0, -6, np.inf]
+
+
+def check_types_that_the_buffer_protocol_lacks(group):
+    rows = inputs(group, ml_dtypes.bfloat16, 3 * group.size)
+    total = rows.astype("float32").sum(0)
+    group.allreduce(own := rows[group.rank].copy())
+    assert np.array_equal(own, total)
+    group.reduce_scatter(rows[group.rank], out := group.client.empty(3, ml_dtypes.bfloat16))
+    assert np.array_equal(out, total.reshape(-1, 3)[group.rank])
+    group.allreduce(scalar := np.array(group.rank, ml_dtypes.bfloat16), op="max")
+    assert scalar == group.size - 1
+    with raises(TypeError, "'bfloat16', but out has"):
+        group.allreduce(own, own.astype("float16"))
+    with raises(ValueError, "not contiguous"):
+        group.allreduce(own[::2])
+    for dtype in (ml_dtypes.float8_e4m3fn, "datetime64[s]"):
+        with raises(TypeError, "cannot be reduced"):
+            group.allreduce(np.zeros(4, dtype))
+
+
+def check_a_read_only_root_broadcasts_its_own_type(group):
+    for dtype in ("float32", ml_dtypes.bfloat16):
+        data = np.full(5, group.rank + 1, dtype)
+        data.flags.writeable = group.rank != 0
+        group.broadcast(data)
+        assert (data == 1).all()
+
+
 def check_moves_of_any_type(group):
     rank, size = group.rank, group.size
-    for dtype in ("float32", "int16", "bool", "complex128", ">f4", "S3"):
+    for dtype in ("float32", "int16", "bool", "complex128", ">f4", "S3", *UNUSUAL):
         rows = inputs(group, dtype, 5 * size)
         group.broadcast(out := rows[rank].copy(), root=1)
         assert np.array_equal(out, rows[1])
@@ -93,6 +127,17 @@ def check_plain_buffers_and_shorter_messages(group):
     request = group.recv(out := np.full(5, -1, "int16"), (group.rank - 1) % group.size)
     assert (request.received, out.tolist()) == (3, [0, 1, 2, -1, -1])
     assert sent.wait()
+
+
+def check_a_receive_from_any_source(group):
+    if group.rank != 0:
+        group.send(np.full(group.rank, group.rank), 0, tag=5)
+        return
+    outs = [np.zeros(group.size, int) for _ in range(1, group.size)]
+    requests = [group.recv(out, tag=5) for out in outs]
+    assert sorted(request.source for request in requests) == list(range(1, group.size))
+    for request, out in zip(requests, outs, strict=True):
+        assert request.source == request.received == out[0]
 
 
 def check_requests_and_the_descriptor(group):

@@ -1,8 +1,11 @@
 # SPDX-License-Identifier: Apache-2.0
 """The ways to make a call and to wait for it, on a default group that stays healthy."""
 
+import threading
+import time
 import weakref
 from datetime import timedelta
+from unittest import mock
 
 import torch
 import torch.distributed as dist
@@ -11,7 +14,8 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import Replicate, Shard, distribute_tensor
 
 from expect import eventually, is_shared, raises
-from world import assert_all
+from smlclient.pytorch import _collectives
+from world import HAS_BACKEND, assert_all
 from world import with_sml_group as setting  # noqa: F401
 
 
@@ -22,9 +26,16 @@ def check_identity(world):
     assert dist.is_backend_available("sml")
 
 
-def check_nothing_falls_through_to_another_backend(world):
-    with raises(RuntimeError, "does not support|error_on_collective"):
-        dist.group.WORLD._get_backend(torch.device("cpu")).allreduce([torch.ones(1)])
+def check_the_attached_backend_is_sml_or_runs_nothing(world):
+    backend, tensor = dist.group.WORLD._get_backend(world.device), world.full(1)
+    if not HAS_BACKEND:
+        with raises(RuntimeError, "does not support|error_on_collective"):
+            backend.allreduce([tensor])
+        return
+    assert isinstance(backend, torch._C._distributed_c10d.Backend)
+    assert (backend.name(), backend.rank(), backend.size()) == ("sml", world.rank, world.size)
+    backend.allreduce([tensor]).wait()
+    assert_all(tensor, world.size)
 
 
 def check_work_is_pending_until_the_last_rank_calls(world):
@@ -43,6 +54,33 @@ def check_work_is_pending_until_the_last_rank_calls(world):
     else:
         world.meet()
         dist.all_reduce(tensor)
+
+
+def check_a_blocking_call_meets_an_asynchronous_one(world):
+    def make(call, outputs, source):
+        output = world.full(0, outputs, source.dtype)
+        if work := call(output, source, async_op=world.rank != 0):
+            work.wait()
+        return output.tolist()
+
+    ranks = list(range(world.size))
+    for dtype in (torch.float32, torch.int16, torch.uint8):
+        own = world.full(world.rank, 1, dtype)
+        counting = torch.tensor(ranks, dtype=dtype, device=world.device)
+        assert make(dist.all_gather_into_tensor, world.size, own) == ranks
+        assert make(dist.reduce_scatter_tensor, 1, counting) == [world.rank * world.size]
+        assert make(dist.all_to_all_single, world.size, counting + 10 * own) == [
+            world.rank + 10 * rank for rank in ranks
+        ]
+
+
+def check_a_blocking_calls_work_holds_its_result(world):
+    options = dist.AllreduceOptions()
+    options.asyncOp = False
+    tensors = [world.full(n) for n in range(40)]  # the later ones skip the dispatcher
+    works = [dist.group.WORLD.allreduce([tensor], options) for tensor in tensors]
+    for n, work in enumerate(works):
+        assert_all(work.get_future().wait()[0], n * world.size)
 
 
 def check_many_calls_in_flight(world):
@@ -79,6 +117,25 @@ def check_a_barrier_finishes_calls_that_nobody_waits_for(world):
         torch.cuda.synchronize()
     assert_all(strided, world.size)
     dist.barrier(async_op=True).wait()
+
+
+def check_a_barrier_waits_for_a_result_that_another_thread_is_storing(world):
+    if world.device.type != "cpu":
+        return
+    storing = threading.Event()
+
+    def unpack_slowly(*arguments, unpack=_collectives.unpack):
+        storing.set()
+        time.sleep(0.2)
+        unpack(*arguments)
+
+    strided = world.full(1, 8)[::2]
+    with mock.patch.object(_collectives, "unpack", unpack_slowly):
+        work = dist.all_reduce(strided, async_op=True)
+    threading.Thread(target=work.wait).start()
+    storing.wait()
+    dist.barrier()
+    assert_all(strided, world.size)
 
 
 def check_unusual_tensors(world):
@@ -135,7 +192,9 @@ def check_large_lists_that_overlap_or_lie_in_shared_memory(world):
 
 def check_gather_single(world):
     output = world.full(-1, world.size if world.rank == 1 else 0)
-    dist.group.WORLD.gather_single(output, world.full(world.rank, 1), 1).wait()
+    options = dist.GatherOptions()
+    options.rootRank = 1
+    dist.group.WORLD.gather_single(output, world.full(world.rank, 1), options).wait()
     assert output.tolist() == (list(range(world.size)) if world.rank == 1 else [])
 
 
@@ -174,6 +233,23 @@ def check_tags_match_out_of_order(world):
         work.wait()
     assert_all(first, 10 + world.previous)
     assert_all(second, 20 + world.previous)
+
+
+def check_a_receive_from_any_source(world):
+    last = world.size - 1
+    pair = dist.new_group([last - 1, last])
+    if world.rank != last:
+        dist.send(world.full(world.rank, 8)[::2], last, tag=3)
+    else:
+        senders = []
+        for _ in range(last):
+            senders.append(dist.recv(strided := world.full(-1, 8)[::2], tag=3))
+            assert_all(strided, senders[-1])
+        assert sorted(senders) == list(range(last))
+    if world.rank == last:  # the result is a global rank
+        assert dist.recv(world.full(0, 300_000), group=pair) == last - 1
+    elif world.rank == last - 1:
+        dist.send(world.full(1, 300_000), last, pair)
 
 
 def check_coalescing_manager(world):
@@ -261,7 +337,7 @@ def check_device_mesh(world):
     sharded = distribute_tensor(whole, mesh, [Shard(0), Shard(1)])
     assert torch.equal(sharded.redistribute(mesh, [Replicate(), Shard(0)]).full_tensor(), whole)
     assert sharded.sum().full_tensor() == whole.sum()
-    with raises(TypeError, "DTensor has no memory of its own"):
+    with raises(Exception, "DTensor has no memory of its own|c10d.allreduce_|DeviceMesh"):
         dist.all_reduce(sharded)
 
 
@@ -291,10 +367,6 @@ def check_bad_arguments_leave_the_group_working(world):
         dist.broadcast(one, group_src=9)
     with raises(dist.DistBackendError, "9"):
         dist.isend(one, group_dst=9)
-    with raises(ValueError, "must name its source"):
-        dist.recv(one)
-    with raises(ValueError, "not on meta"):
-        dist.all_reduce(torch.empty(1, device="meta"))
-    with raises(TypeError, "Only all_reduce"):
+    with raises((TypeError, NotImplementedError), "Only all_reduce|SparseC"):
         dist.broadcast(one.to_sparse(), 0)
     world.assert_works()

@@ -18,7 +18,7 @@ def raises(kind, pattern=""):
     except kind as error:
         assert re.search(pattern, str(error)), f"{pattern!r} is not in {str(error)!r}"
     else:
-        raise AssertionError(f"{kind.__name__} was not raised")
+        raise AssertionError(f"{kind} was not raised")
 
 
 def eventually(condition):
@@ -29,12 +29,13 @@ def eventually(condition):
 
 
 @contextlib.contextmanager
-def interrupted():
-    """The block must wait until the Ctrl-C that this sends."""
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    with raises(KeyboardInterrupt):
-        threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+def interrupted(number=signal.SIGINT, handler=signal.default_int_handler, kind=KeyboardInterrupt):
+    """The block must wait until the signal that this sends, and raise its handler's exception."""
+    previous = signal.signal(number, handler)
+    with raises(kind):
+        threading.Timer(0.5, os.kill, (os.getpid(), number)).start()
         yield
+    signal.signal(number, previous)
 
 
 def is_shared(address):

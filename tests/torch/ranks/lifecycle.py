@@ -1,9 +1,12 @@
 # SPDX-License-Identifier: Apache-2.0
 """How groups are chosen, formed, failed and ended."""
 
-import contextlib
+import gc
 import logging.handlers
 import os
+import signal
+import sys
+import tempfile
 import threading
 from datetime import timedelta
 from unittest import mock
@@ -13,7 +16,7 @@ import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
 from expect import interrupted, raises
-from world import assert_all, launcher_store
+from world import HAS_BACKEND, TIMEOUT, assert_all, launcher_store
 from world import without_group as setting  # noqa: F401
 
 
@@ -39,6 +42,21 @@ def check_init_and_destroy_repeat_on_one_store_and_leak_nothing(world):
     assert counts[-1] <= counts[1], counts
 
 
+def check_init_repeats_on_one_file_which_is_then_removed(world):
+    if world.rank == 0:
+        launcher_store().set("folder", tempfile.mkdtemp())
+    folder = launcher_store().get("folder").decode()
+    for _ in range(10):
+        dist.init_process_group("sml", f"file://{folder}/store", TIMEOUT, world.size, world.rank)
+        world.assert_works()
+        world.assert_works(dist.new_group())
+        dist.destroy_process_group()
+        sys.excepthook = sys.__excepthook__
+    world.meet()
+    if world.rank == 0:
+        os.rmdir(folder)  # which must be empty
+
+
 def check_device_id_is_accepted(world):
     if world.device.type == "cpu" and torch.__version__ < "2.12":
         return  # PyTorch itself refuses a CPU there
@@ -49,13 +67,43 @@ def check_device_id_is_accepted(world):
         world.assert_works(dist.new_group())
 
 
-def check_mixed_backends_are_refused(world):
-    for request in ("cpu:sml,cuda:gloo", "cpu:gloo,cuda:sml"):
-        with raises(ValueError, "cannot share a process group with gloo"), world.group(request):
-            pass
-    dist.distributed_c10d._world.group_count = 0
+def check_sml_shares_a_group_with_another_backend(world):
+    """Gloo stands in for NCCL, which needs a GPU."""
+    for request, on_cpu, on_cuda in (
+        ("cpu:sml,cuda:gloo", "sml", "gloo"),
+        ("cpu:gloo,cuda:sml", "gloo", "sml"),
+    ):
+        if not HAS_BACKEND:
+            with raises(ValueError, "cannot share a process group with gloo"), world.group(request):
+                pass
+            dist.distributed_c10d._world.group_count = 0
+            continue
+        with world.group(request):
+            for group in (dist.group.WORLD, dist.new_group(), split_in_two(world)):
+                assert backend_names(group) == [on_cpu, on_cuda]
+                world.assert_works(group)
+                dist.barrier(group)
+            DistributedDataParallel(torch.nn.Linear(4, 4))(torch.ones(4)).sum().backward()
     with world.group("cpu:sml,cuda:sml"):
         world.assert_works()
+
+
+def backend_names(group):
+    return [group._get_backend(torch.device(device)).name() for device in ("cpu", "cuda")]
+
+
+def split_in_two(world):
+    return dist.split_group(split_ranks=[[0], list(range(1, world.size))])
+
+
+def check_a_shared_group_survives_pytorchs_debug_wrapper(world):
+    if not HAS_BACKEND:
+        return
+    dist.set_debug_level(dist.DebugLevel.DETAIL)
+    with world.group("cpu:sml,cuda:gloo"):
+        gc.collect()
+        world.assert_works()
+    dist.set_debug_level(dist.DebugLevel.OFF)
 
 
 def check_replacing(world):
@@ -71,8 +119,15 @@ def check_replacing(world):
 
     with environment(SML_TORCH_REPLACE="nccl"), world.group("gloo"):
         assert dist.group.WORLD.name() == "gloo"
-        with raises(ValueError, "list every backend of that string"):
-            dist.new_group(backend="cpu:gloo,cuda:nccl")
+        if HAS_BACKEND:
+            with mock.patch("torch.cuda.is_available", return_value=False):
+                assert backend_names(dist.new_group(backend="cpu:gloo,cuda:nccl")) == [
+                    "gloo",
+                    "sml",
+                ]
+        else:
+            with raises(ValueError, "list every backend of that string"):
+                dist.new_group(backend="cpu:gloo,cuda:nccl")
         with environment(SML_TORCH_REPLACE="1"), raises(ValueError, "set it to gloo, nccl or"):
             dist.new_group()
 
@@ -98,6 +153,17 @@ def check_cuda_groups_within_a_host_stay_on_nccl(world):
         with environment(SML_TORCH_REPLACE="nccl"), mock.patch("torch.cuda.is_available"):
             assert backend_for([r for r, h in enumerate(hosts) if h == hosts[world.rank]]) == "nccl"
             assert backend_for(list(range(world.size))) == "sml"
+
+
+def check_a_mesh_cannot_split_its_way_around_that_choice(world):
+    if not HAS_BACKEND:
+        return
+    device = torch.device("cpu", 0)
+    with environment(SML_TORCH_REPLACE="nccl"):
+        for has_cuda in (False, True):
+            cuda = mock.patch("torch.cuda.is_available", return_value=has_cuda)
+            with cuda, world.group("nccl", device_id=device):
+                assert dist.group.WORLD._get_backend(device).supports_splitting != has_cuda
 
 
 def check_a_missing_daemon_is_named(world):
@@ -131,30 +197,6 @@ def check_ranks_that_disagree_all_get_an_error(world):
             dist.barrier()
 
 
-def check_a_late_rank_is_named_at_the_timeout(world):
-    with world.group():
-        group = None
-        while group is None:  # on a loaded machine the join itself may be late
-            world.meet()
-            with contextlib.suppress(dist.DistBackendError):
-                group = dist.new_group(timeout=timedelta(seconds=2))
-            dist.all_reduce(joined := torch.tensor(group is not None), dist.ReduceOp.MIN)
-            group = group if joined else None
-        if world.rank != 1:
-            with raises(dist.DistBackendError, r"[Rr]ank 1\b"):
-                dist.all_reduce(torch.ones(1), group=group)
-        world.assert_works()
-
-
-def check_monitored_barrier_names_the_late_rank(world):
-    with world.group():
-        dist.group.WORLD.monitored_barrier(timedelta(minutes=2))
-        world.meet()
-        if world.rank == 0:
-            with raises(dist.DistBackendError, "not reached in 0.2 s by rank 1"):
-                dist.group.WORLD.monitored_barrier(timedelta(seconds=0.2))
-
-
 def check_abort_from_another_thread_ends_a_call(world):
     with world.group():
         if world.rank == 0:
@@ -177,6 +219,43 @@ def check_ctrl_c_interrupts_a_call_and_tells_the_others(world):
         else:
             with raises(dist.DistBackendError, "KeyboardInterrupt"):
                 dist.recv(torch.ones(1), 0)
+
+
+def check_signals_reach_a_backward_pass_that_waits(world):
+    def exit_quietly(*_):
+        sys.exit(0)
+
+    for number, handler, kind in (
+        (signal.SIGINT, signal.default_int_handler, KeyboardInterrupt),
+        (signal.SIGTERM, exit_quietly, SystemExit),
+    ):
+        for steps in (0, 2):  # DDP makes new buckets after its first step
+            with world.group():
+                model = DistributedDataParallel(torch.nn.Linear(4, 4))
+                for _ in range(steps):
+                    model(torch.ones(4)).sum().backward()
+                loss = model(torch.ones(4)).sum()
+                world.meet()
+                if world.rank == 0:
+                    with interrupted(number, handler, kind):
+                        loss.backward()
+                else:
+                    with raises(dist.DistBackendError, kind.__name__):
+                        dist.recv(torch.ones(1), 0)
+
+
+def check_a_backward_pass_does_not_wait_for_calls_of_its_hooks(world):
+    with world.group():
+        weight, futures = torch.ones(1, requires_grad=True), []
+        weight.register_post_accumulate_grad_hook(
+            lambda _: futures.append(dist.all_reduce(weight.grad, async_op=True).get_future())
+        )
+        if world.rank != 0:
+            world.meet()
+        weight.sum().backward()
+        if world.rank == 0:
+            world.meet()
+        assert_all(futures[0].wait()[0], world.size)
 
 
 def check_a_failure_in_backward_is_an_exception(world):

@@ -58,19 +58,23 @@ def check_cpu_and_cuda_ranks_mix(world):
     assert_all(tensor, world.size)
 
 
-def check_a_failure_releases_the_stream_and_is_raised(world):
+def check_a_failure_is_raised_and_holds_the_stream_until_an_abort(world):
     if world.rank == 0:
         world.meet()
         dist.group.WORLD.abort()
         return
     work = dist.all_reduce(world.full(1, COUNT), async_op=True)
     work.wait()
+    spare = world.full(1)
     world.meet()
-    torch.cuda.synchronize()
     with raises(dist.DistBackendError, "aborted"):
         work.wait(timedelta(minutes=1))
     with raises(dist.DistBackendError, "aborted"):
-        dist.all_reduce(world.full(1))
+        dist.all_reduce(spare)
+    time.sleep(0.2)
+    assert not torch.cuda.current_stream().query()
+    dist.group.WORLD.abort()
+    torch.cuda.synchronize()
 
 
 def check_destroy_raises_a_failure_that_nothing_else_has(world):

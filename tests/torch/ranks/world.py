@@ -9,9 +9,11 @@ import warnings
 from datetime import timedelta
 
 import torch
+import torch._dynamo  # DDP imports it, which takes seconds, so it is done before ranks are forked
 import torch.distributed as dist
 
 TIMEOUT = timedelta(minutes=4)
+HAS_BACKEND = torch.__version__ >= "2.16"  # sml is then a Backend behind PyTorch's dispatcher
 
 torch.set_num_threads(1)
 warnings.simplefilter("ignore", FutureWarning)  # the checks use deprecated calls on purpose
