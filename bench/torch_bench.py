@@ -51,6 +51,12 @@ def all_reduce(size: int, shared: bool = False) -> Callable[[Any], Step]:
     return prepare
 
 
+def all_reduce_async(group: Any) -> Step:
+    """Unlike a long series of blocking calls, each of these goes through PyTorch's dispatcher."""
+    tensor = values(4) * 1e-30
+    return lambda: dist.all_reduce(tensor, group=group, async_op=True).wait()
+
+
 def other_collectives(size: int) -> Iterator[Case]:
     rank, ranks = dist.get_rank(), dist.get_world_size()
     whole, other, part = values(size), values(size), values(size // ranks)
@@ -99,7 +105,8 @@ def ddp_step(group: Any) -> Step:
 
 def all_cases() -> list[Case]:
     return [
-        Case("all_reduce, 4 B", 3, 300, all_reduce(4)),
+        Case("all_reduce, 4 B", 6, 300, all_reduce(4)),
+        Case("all_reduce, 4 B, async_op", 1, 300, all_reduce_async),
         Case("all_reduce, 64 MiB", 2, 3, all_reduce(64 * MIB)),
         Case("all_reduce, 64 MiB, shared", 2, 3, all_reduce(64 * MIB, shared=True)),
         *other_collectives(16 * MIB),

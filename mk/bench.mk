@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 # The comparison with Gloo and Open MPI.
 
-BENCH_PACKAGES := iproute2 python3-venv python3-matplotlib openmpi-bin libopenmpi-dev
+BENCH_PACKAGES := iproute2 nftables python3-venv python3-matplotlib openmpi-bin libopenmpi-dev
 
 $(call objects,bench/programs/mpi.c): PART_CFLAGS += $(call pkg_cflags,ompi-c)
 $(BUILD)/bench/mpi: PART_LIBS += $(call pkg_libs,ompi-c)
@@ -13,12 +13,14 @@ $(BUILD)/bench/memif: PART_LIBS += $(call pkg_libs,libdpdk)
 $(BUILD)/bench/memif: $(call objects,bench/programs/memif.c)
 	$(link)
 
-$(BUILD)/bench/cores: $(call objects,bench/programs/cores.c)
+$(BUILD)/bench/cores $(BUILD)/bench/udp: $(BUILD)/bench/%: $(BUILD)/obj/bench/programs/%.o
 	$(link)
 
 .PHONY: bench
 bench: ## Measure sml beside Gloo and Open MPI; BENCH_ARGS=--help shows how to pick rows
 	@scripts/install-packages $(sort $(BUILD_PACKAGES) $(BENCH_PACKAGES))
-	@$(MAKE) $(SUBMAKE_FLAGS) all $(addprefix $(BUILD)/bench/,mpi memif cores) torch-env-newest
+	@$(MAKE) $(SUBMAKE_FLAGS) all $(addprefix $(BUILD)/bench/,mpi memif udp cores) torch-env-bench \
+		wheel releases $(BUILD)/tests/test_networks
 	@PYTHONPATH=bench:tools/sml-local $(SYSTEM_PYTHON) -m suite --build $(BUILD) \
+		--release $(lastword $(RELEASE_FOLDERS))/build \
 		--torch-python $(TORCH_ENVS)/torch-newest/bin/python $(BENCH_ARGS)

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
- * memif BYTES:WARMUP:ITERATIONS: times DPDK's memif driver alone, as a ceiling for any all-reduce
- * that uses it. Two ranks send each other a buffer in jumbo frames, straight from where it lies,
- * and drop what arrives unread: there is no sum, no output, no header and no acknowledgement.
+ * memif BYTES:WARMUP:ITERATIONS: times DPDK's memif driver alone. Two ranks send each other a
+ * buffer in jumbo frames, straight from where it lies, and drop what arrives unread: there is no
+ * sum, no output, no header and no acknowledgement.
  */
 #include "ipc/clock.h"
 #include "timing.h"

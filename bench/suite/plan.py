@@ -1,24 +1,12 @@
 # SPDX-License-Identifier: Apache-2.0
-"""What is measured: the contenders, and the rows that compare them with each other or a limit."""
+"""What is measured."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from sml_local import Spec
 
-KIB = 1 << 10
-MIB = 1 << 20
-
-
-@dataclass(frozen=True, eq=False)
-class Contender:
-    """A program on a cluster. Each but the bare driver does an in-place sum of f32."""
-
-    label: str
-    spec: Spec
-    program: str = "sml"  # or "gloo", "mpi", the bare "memif" driver, or an "idle" sml group
-    arguments: tuple[str, ...] = ()  # of sml-perf
-    beside: str | None = None  # a "bulk" transfer, a group with a "late" rank, or stats "polling"
-
+from . import networks, packing, racks, rails, sweep
+from .model import KIB, MIB, Contender, Row, versus
 
 MEMIF = Spec(pin=True)
 VETH = replace(MEMIF, link="veth")
@@ -28,62 +16,49 @@ EIGHT = Spec(hosts=8, rate="500mbit")
 AGGREGATED = replace(EIGHT, aggregators=1)
 BF16 = ("--wire", "bf16")
 
-# In the order in which they take turns, so that rivals run close together in time.
+# In the order of their turns, so that those compared run close together in time.
 CONTENDERS = [
     GLOO := Contender("Gloo, TCP on loopback", MEMIF, "gloo"),
     MPI := Contender("Open MPI, TCP on loopback", MEMIF, "mpi"),
     DRIVER := Contender("memif driver alone", MEMIF, "memif"),
     SML := Contender("sml, memif", MEMIF),
+    RELEASED := replace(SML, label="the release, memif", released=True),
     SML_POLLED := Contender("sml, memif, stats polled", MEMIF, beside="polling"),
     SML_LATE := Contender("sml, memif, beside a late rank", MEMIF, beside="late"),
     SML_LOSS_LOW := Contender("sml, memif, 0.1% loss", replace(MEMIF, loss=0.1)),
     SML_LOSS_HIGH := Contender("sml, memif, 1% loss", replace(MEMIF, loss=1)),
     SML_MALLOC := Contender("sml, memif, malloc memory", MEMIF, arguments=("--memory", "malloc")),
     SML_1500 := Contender("sml, memif, MTU 1500", replace(MEMIF, mtu=1500)),
+    RELEASED_1500 := replace(SML_1500, label="the release, memif, MTU 1500", released=True),
     SML_BULK := Contender("sml, memif, beside a bulk transfer", MEMIF, beside="bulk"),
-    GLOO_VETH := Contender("Gloo, TCP on veth", VETH, "gloo"),
+    GLOO_VETH := Contender("Gloo, TCP on veth", VETH, "gloo", tcp="cubic"),
     SML_VETH := Contender("sml, veth", VETH),
+    RELEASED_VETH := replace(SML_VETH, label="the release, veth", released=True),
     SML_VETH_BF16 := Contender("sml, veth, bf16 wire", VETH, arguments=BF16),
     SML_RINGS := Contender("sml, veth, gso=0", VETH_RINGS),
+    RELEASED_VETH_1500 := Contender(
+        "the release, veth, MTU 1500", replace(VETH, mtu=1500), released=True
+    ),
     SML_VETH_1500 := Contender("sml, veth, MTU 1500", replace(VETH, mtu=1500)),
-    GLOO_VETH_1500 := Contender("Gloo, TCP on veth, MTU 1500", replace(VETH, mtu=1500), "gloo"),
+    GLOO_VETH_1500 := Contender(
+        "Gloo, TCP on veth, MTU 1500", replace(VETH, mtu=1500), "gloo", tcp="cubic"
+    ),
     MPI_LOCAL := Contender("Open MPI, shared memory", ONE_HOST, "mpi"),
     SML_LOCAL := Contender("sml, one host, 2 lcores", ONE_HOST),
     SML_LOCAL_SINGLE := Contender("sml, one host, 1 lcore", replace(ONE_HOST, lcores=1)),
-    GLOO_EIGHT := Contender("Gloo, 8 hosts", EIGHT, "gloo"),
+    GLOO_EIGHT := Contender("Gloo, 8 hosts", EIGHT, "gloo", tcp="cubic"),
     SML_EIGHT := Contender("sml, 8 hosts", EIGHT),
     SML_AGGREGATED := Contender("sml, aggregator", AGGREGATED),
     SML_AGGREGATED_BF16 := Contender("sml, aggregator, bf16 wire", AGGREGATED, arguments=BF16),
     SML_SPARSE := Contender("sml, aggregator, 95% zeros", AGGREGATED, arguments=("--zeros", "95")),
     IDLE := Contender("sml, memif, idle group", MEMIF, "idle"),
     IDLE_VETH := Contender("sml, veth, idle group", VETH, "idle"),
+    *dict.fromkeys(
+        contender
+        for row in networks.ROWS + packing.ROWS + racks.ROWS + rails.ROWS + sweep.ROWS
+        for contender, _ in row.points
+    ),
 ]
-
-Point = tuple[Contender, int]  # with a size in bytes
-
-
-@dataclass(frozen=True)
-class Row:
-    """A metric of the subject, or its ratio to the baseline's."""
-
-    name: str
-    subject: Point
-    baseline: Point | None = None
-    metric: str = "gb_per_s"
-    at_least: float | None = None
-    at_most: float | None = None
-    # memif's speed depends on whether two CPUs share a cache, which a hypervisor keeps changing.
-    # A round counts if the subject's CPUs were "near", "far", or the "same" as the baseline's.
-    cores: str | None = None
-
-    @property
-    def points(self) -> list[Point]:
-        return [self.subject, self.baseline] if self.baseline else [self.subject]
-
-
-def versus(name: str, ours: Contender, peer: Contender, size: int, target: float | None) -> Row:
-    return Row(name, (ours, size), (peer, size), at_least=target)
-
 
 LARGE = 64 * MIB
 HUGE = 640 * MIB
@@ -126,10 +101,28 @@ ROWS = [
     Row("idle-cpu-veth", (IDLE_VETH, 0), metric="cpu_percent", at_most=2),
     Row("idle-memory", (IDLE, 0), metric="daemon_mib", at_most=256),
     Row("cycles-mtu9000", (SML, LARGE), metric="cycles_per_packet"),
-    Row("cycles-mtu1500", (SML_1500, LARGE), metric="cycles_per_packet"),
+    Row("cycles-mtu1500", (SML_1500, LARGE), metric="cycles_per_packet", at_most=600),
+    Row("release-memif-64M", (SML, LARGE), (RELEASED, LARGE), at_least=0.95, cores="same"),
+    Row("release-memif-4B", (SML, 4), (RELEASED, 4), at_least=0.95, cores="same"),
+    Row(
+        "release-memif-1500", (SML_1500, LARGE), (RELEASED_1500, LARGE), at_least=0.95, cores="same"
+    ),
+    Row("release-veth-64M", (SML_VETH, LARGE), (RELEASED_VETH, LARGE), at_least=0.95, cores="same"),
+    Row("release-veth-4B", (SML_VETH, 4), (RELEASED_VETH, 4), at_least=0.95, cores="same"),
+    Row(
+        "release-veth-1500",
+        (SML_VETH_1500, LARGE),
+        (RELEASED_VETH_1500, LARGE),
+        at_least=0.95,
+        cores="same",
+    ),
+    *networks.ROWS,
+    *packing.ROWS,
+    *racks.ROWS,
+    *rails.ROWS,
+    *sweep.ROWS,
 ]
 
-# The chart of bandwidth and latency by size, selected as "sweep".
-SWEEP_SIZES = [4, 4 * KIB, 64 * KIB, MIB, 8 * MIB, LARGE]
-SWEEP_CONTENDERS = [SML, SML_MALLOC, SML_VETH, SML_RINGS, MPI, GLOO, GLOO_VETH]
-EIGHT_CONTENDERS = [GLOO_EIGHT, SML_EIGHT, SML_AGGREGATED, SML_AGGREGATED_BF16, SML_SPARSE]
+# The chart of bandwidth and latency by size, selected as "sizes".
+CHART_SIZES = [4, 4 * KIB, 64 * KIB, MIB, 8 * MIB, LARGE]
+CHART_CONTENDERS = [SML, SML_MALLOC, SML_VETH, SML_RINGS, MPI, GLOO, GLOO_VETH]

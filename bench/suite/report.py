@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .plan import KIB, MIB, Point, Row
-from .runner import Sample
+from .model import KIB, MIB, Point, Row, Sample
 
 FORMAT_VERSION = 1
 NEAR_CORES_NS = 200  # a round trip is about 100 ns through a shared cache, and 400 without
@@ -21,6 +20,15 @@ UNITS = {
     "sent_per_byte": "times the tensor sent",
     "cpu_percent": "% of a core",
     "cycles_per_packet": "cycles a packet",
+    "link_percent": "% of the link",
+    "least_lcore_percent": "% of an even share on the idlest lcore",
+    "uplink_per_byte": "times the tensor over an uplink",
+    "percent_of_ideal": "% of ideal",
+    "start_ms": "ms",
+    "longest_extra_ms": "ms more for the slowest call",
+    "steps_per_s": "steps/s",
+    "same_weights": "% of tensors as in the release",
+    "loss": "loss",
 }
 
 Samples = dict[Point, list[Sample]]  # one for each round
@@ -72,7 +80,7 @@ class Outcome:
         """Ratios are taken within a round, since a machine's speed drifts."""
         metric = self.row.metric
         ours = [sample[metric] for sample in self.samples[self.row.subject]]
-        if self.row.baseline is None:
+        if self.row.baseline is None or not self.row.ratio:
             return ours
         theirs = self.samples[self.row.baseline]
         return [value / sample[metric] for value, sample in zip(ours, theirs, strict=True)]
@@ -83,14 +91,15 @@ class Outcome:
 
     @property
     def met(self) -> bool | None:
-        if self.row.at_least is not None:
-            return self.value >= self.row.at_least
-        return None if self.row.at_most is None else self.value <= self.row.at_most
+        least, most = self.row.at_least, self.row.at_most
+        if least is None and most is None:
+            return None
+        return (least or 0) <= self.value <= (math.inf if most is None else most)
 
     def cells(self) -> list[str]:
         row = self.row
         contender, size = row.subject
-        times = "x" if row.baseline else ""
+        times = "x" if row.is_ratio else ""
         compared = ""
         if row.baseline:
             other, other_size = row.baseline
@@ -104,13 +113,15 @@ class Outcome:
             self._figure(row.subject),
             compared,
             f"{number_text(self.value)}{times} ({spread}, n={len(self.rounds)})",
-            "".join(f"{sign} {limit:g}{times}" for sign, limit in limits if limit is not None),
+            ", ".join(f"{sign} {limit:g}{times}" for sign, limit in limits if limit is not None),
             {True: "yes", False: "NO", None: ""}[self.met],
         ]
 
     def _figure(self, point: Point) -> str:
         small = self.row.metric == "gb_per_s" and point[1] < MIB
         metric = "time_us" if small else self.row.metric
+        if metric == "gb_per_s" and point[0].spec.rate:
+            return f"{number_text(8000 * median(self.samples, point, metric))} Mb/s"
         return f"{number_text(median(self.samples, point, metric))} {UNITS[metric]}"
 
 
@@ -134,7 +145,7 @@ def as_json(outcomes: Sequence[Outcome], samples: Samples, machine: str) -> dict
             {
                 "name": outcome.row.name,
                 "metric": outcome.row.metric,
-                "is_ratio": outcome.row.baseline is not None,
+                "is_ratio": outcome.row.is_ratio,
                 "value": outcome.value,
                 "rounds": outcome.rounds,
                 "at_least": outcome.row.at_least,
