@@ -8,8 +8,9 @@ time that the slowest rank took.
 
 import argparse
 import functools
+import itertools
 import json
-import statistics
+import os
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ import smlclient.pytorch
 
 MIB = 1 << 20
 ROUNDS = 15
+CPUS = sorted(os.sched_getaffinity(0))
 
 Step = Callable[[], object]
 
@@ -34,6 +36,9 @@ class Case:
     target: float  # Gloo's time over sml's
     calls: int  # in a round
     prepare: Callable[[Any], Step]  # given a process group
+    # Ranks of different hosts that land on one CPU take turns, which doubles a small call's time.
+    # So each backend is also timed with the ranks on their hosts' CPUs, and keeps its better time.
+    also_pinned: bool = False
 
 
 def values(size: int) -> torch.Tensor:
@@ -105,8 +110,8 @@ def ddp_step(group: Any) -> Step:
 
 def all_cases() -> list[Case]:
     return [
-        Case("all_reduce, 4 B", 6, 300, all_reduce(4)),
-        Case("all_reduce, 4 B, async_op", 1, 300, all_reduce_async),
+        Case("all_reduce, 4 B", 6, 300, all_reduce(4), also_pinned=True),
+        Case("all_reduce, 4 B, async_op", 1, 300, all_reduce_async, also_pinned=True),
         Case("all_reduce, 64 MiB", 2, 3, all_reduce(64 * MIB)),
         Case("all_reduce, 64 MiB, shared", 2, 3, all_reduce(64 * MIB, shared=True)),
         *other_collectives(16 * MIB),
@@ -117,17 +122,22 @@ def all_cases() -> list[Case]:
 def measure(case: Case, groups: dict[str, Any]) -> dict[str, float]:
     """Seconds for a call, by backend. The first round warms up."""
     steps = {name: case.prepare(group) for name, group in groups.items()}
-    times: dict[str, list[float]] = {name: [] for name in groups}
+    placements = [[CPUS[dist.get_rank() % len(CPUS)]], CPUS] if case.also_pinned else [CPUS]
+    turns = list(itertools.product(groups, placements))
+    times: list[list[float]] = [[] for _ in turns]
     for _ in range(1 + ROUNDS):
-        for name, step in steps.items():
+        for (name, cpus), calls in zip(turns, times, strict=True):
+            step = steps[name]
+            os.sched_setaffinity(0, cpus)
             dist.barrier(groups[name])
             for _ in range(case.calls):
                 start = time.perf_counter()
                 step()
-                times[name].append(time.perf_counter() - start)
-    slowest = torch.tensor([calls[case.calls :] for calls in times.values()])
+                calls.append(time.perf_counter() - start)
+    slowest = torch.tensor(times)[:, case.calls :].contiguous()
     dist.all_reduce(slowest, dist.ReduceOp.MAX)
-    return dict(zip(groups, map(statistics.median, slowest.tolist()), strict=True))
+    best = slowest.median(1).values.view(len(groups), -1).amin(1)
+    return dict(zip(groups, best.tolist(), strict=True))
 
 
 def main() -> None:

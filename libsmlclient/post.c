@@ -170,3 +170,15 @@ sml_post(sml_group *group, const struct sml_call *call, sml_request **request)
 	*request = made;
 	return 0;
 }
+
+int
+sml_post_and_wait(sml_group *group, const struct sml_call *call, int timeout_ms,
+		  sml_request **request)
+{
+	int rc = request != NULL ? sml_post(group, call, request) : fail_null("request");
+
+	if (rc == 0 && (rc = sml_wait(*request, timeout_ms)) != -EAGAIN) {
+		*request = NULL;
+	}
+	return rc;
+}

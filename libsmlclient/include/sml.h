@@ -284,6 +284,13 @@ struct sml_call {
 int sml_post(sml_group *group, const struct sml_call *call, sml_request **request);
 
 /*
+ * sml_post() and sml_wait() in one, for languages in which each call into C is costly. *request is
+ * NULL afterwards, unless the time has run out.
+ */
+int sml_post_and_wait(sml_group *group, const struct sml_call *call, int timeout_ms,
+		      sml_request **request);
+
+/*
  * Keeps work that is queued after a failed device operation from running on its output. The stream
  * then waits until this rank aborts, shrinks or leaves the group, or sets expired to NULL. If it
  * still waits grace_ms after the failure, a library thread calls expired, which should end the

@@ -118,6 +118,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {  # the result's type, then the argum
     "sml_group_fd": (c_int, c_void_p),
     "sml_group_set_watchdog": (c_int, c_void_p, c_int, c_void_p),
     "sml_post": (c_int, c_void_p, POINTER(Call), _HANDLE_OUT),
+    "sml_post_and_wait": (c_int, c_void_p, POINTER(Call), c_int, _HANDLE_OUT),
     "sml_set_timeout": (c_int, c_void_p, c_int),
     "sml_wait": (c_int, c_void_p, c_int),
 }

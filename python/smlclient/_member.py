@@ -19,6 +19,9 @@ from ._watcher import Watcher
 # How long unfinished operations may delay the interpreter's exit.
 _EXIT_GRACE_SECONDS = 2.0
 
+# How long a blocking call waits under the lock, while other threads cannot post.
+_LOCKED_WAIT_MS = 1
+
 _UNFINISHED = -errno.EAGAIN
 
 _open: set["Member"] = set()
@@ -32,8 +35,8 @@ class Member:
         self._connection: Connection | None = connection
         self._handle: c_void_p | None = handle
         self._library = library()
-        # Without prototypes, which ctypes takes a microsecond to apply.
-        self._post, self._wait = self._library["sml_post"], self._library["sml_wait"]
+        # Without its prototype, which ctypes takes a microsecond to apply.
+        self._post_and_wait = self._library["sml_post_and_wait"]
         self._ended = "The group is closed."
         self._requests = collections.deque(requests)
         self._running: list[c_void_p] = []  # the requests of threads that are in run()
@@ -89,11 +92,14 @@ class Member:
         handle = c_void_p()
         try:
             with self._lock:
+                group = self._handle or self._live_handle()
+                status = self._post_and_wait(group, byref(call), _LOCKED_WAIT_MS, byref(handle))
+                if status == 0:
+                    return
                 self._running.append(handle)
-                status = self._post(self._handle or self._live_handle(), byref(call), byref(handle))
             if timeout_ms != self.timeout_ms and handle:
                 self._library.sml_set_timeout(handle, timeout_ms)
-            while handle and (status := self._wait(handle, SLICE_MS)) == _UNFINISHED:
+            while handle and (status := self._library.sml_wait(handle, SLICE_MS)) == _UNFINISHED:
                 pass
         except BaseException as interruption:
             self.abort_after(interruption)

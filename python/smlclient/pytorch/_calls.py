@@ -116,7 +116,7 @@ class Calls:
     def allreduce(self, tensors: Tensors | Tensor, *values: Any, **keywords: Any) -> Work:
         tensor = _only(tensors)
         if opts := _blocking(values, keywords, AllreduceOptions):
-            direct = _direct.allreduce(tensor, opts.reduceOp)
+            direct = _direct.allreduce(tensor, tensor.numel(), opts.reduceOp)
             if finished := self.run_direct(direct, opts, tensor):
                 return finished
         options, side = Options(values, keywords), [tensor]

@@ -14,19 +14,11 @@ from .. import _library as sml
 from ._collectives import LARGE_RUN_BYTES, overlap
 from ._tensors import moved, reduced
 
-# By collective, type and the operation's hash: a call without its buffers. Empty where values need
-# converting.
-_templates: dict[tuple[int, torch.dtype, int], bytes] = {}
-_copy_call = sml.Call.from_buffer_copy
+# Making a call takes longer than finding it, and a program makes the same few again and again.
+# They are shared, and never changed. None stands for values that need converting.
+_calls: dict[tuple[object, ...], sml.Call | None] = {}
+_MAX_CALLS = 1024
 _STRIDED = torch.strided
-
-
-def _template(collective: int, dtype: torch.dtype, reduce_op: Any) -> bytes:
-    coding = moved(dtype) if reduce_op is None else reduced(dtype, reduce_op.op)
-    if coding.premultiplies or coding.holder is not dtype or coding.scale != 1 or dtype.is_complex:
-        return b""
-    call = sml.Call(0, collective, coding.dtype, coding.op, coding.wire, device=sml.DEVICE_CPU)
-    return bytes(call)
 
 
 def _is_plain(tensor: Tensor) -> bool:
@@ -49,23 +41,31 @@ def _are_plain_and_apart(source: Tensor, target: Tensor) -> bool:
 
 
 def _call(
-    collective: int, source: Tensor, target: Tensor, count: int, reduce_op: Any = None
+    collective: int, source: Tensor, target: Tensor, count: int, reduce_op: Any = None, runs: int = 0
 ) -> sml.Call | None:
-    key = collective, source.dtype, hash(reduce_op)
-    template = _templates.get(key)
-    if template is None:
-        template = _templates[key] = _template(collective, source.dtype, reduce_op)
-    if not template:
-        return None
-    call = _copy_call(template)
-    call.input, call.output, call.count = source.data_ptr(), target.data_ptr(), count
+    """An alltoallv has `runs` of `count` elements each way."""
+    dtype, buffers = source.dtype, (source.data_ptr(), target.data_ptr())
+    key = collective, dtype, buffers, count, hash(reduce_op), runs
+    try:
+        return _calls[key]
+    except KeyError:
+        if len(_calls) >= _MAX_CALLS:
+            _calls.clear()
+    coding = moved(dtype) if reduce_op is None else reduced(dtype, reduce_op.op)
+    call = None
+    if coding.holder is dtype and coding.scale == 1 and not coding.premultiplies:
+        call = sml.Call(0, collective, coding.dtype, coding.op, coding.wire, device=sml.DEVICE_CPU)
+        call.input, call.output = buffers
+        if runs:
+            call.in_counts = call.out_counts = sml.sizes([count] * runs)
+        else:
+            call.count = count
+    _calls[key] = call
     return call
 
 
-def allreduce(tensor: Tensor, reduce_op: Any) -> sml.Call | None:
-    if not _is_plain(tensor):
-        return None
-    return _call(sml.ALLREDUCE, tensor, tensor, tensor.numel(), reduce_op)
+def allreduce(tensor: Tensor, count: int, reduce_op: Any) -> sml.Call | None:
+    return _call(sml.ALLREDUCE, tensor, tensor, count, reduce_op) if _is_plain(tensor) else None
 
 
 def allgather(source: Tensor, target: Tensor, size: int) -> sml.Call | None:
@@ -90,7 +90,4 @@ def alltoall(source: Tensor, target: Tensor, size: int) -> sml.Call | None:
         or source.nbytes >= size * LARGE_RUN_BYTES
     ):
         return None
-    call = _call(sml.ALLTOALLV, source, target, 0)
-    if call is not None:
-        call.in_counts = call.out_counts = sml.sizes([source.numel() // size] * size)
-    return call
+    return _call(sml.ALLTOALLV, source, target, source.numel() // size, runs=size)

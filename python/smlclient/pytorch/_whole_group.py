@@ -43,7 +43,15 @@ class WholeGroup(dist.ProcessGroup):
         self._series_start = self._series_end = 0
 
     def allreduce(self, tensors: Any, *values: Any, **keywords: Any) -> dist.Work:
-        if _is_small_and_blocking(tensors, values):
+        if (
+            len(values) == 1
+            and type(opts := values[0]) is AllreduceOptions
+            and not opts.asyncOp
+            and type(tensors) is list
+            and len(tensors) == 1
+            and type(tensor := tensors[0]) is Tensor
+            and (count := tensor.numel()) <= _SMALL_ELEMENTS
+        ):
             backend = self._backend
             number = backend._sequence_number
             if number != self._series_end:
@@ -52,10 +60,8 @@ class WholeGroup(dist.ProcessGroup):
             if number - self._series_start >= self._dispatched and not (
                 _python_dispatch._is_in_torch_dispatch_mode or _active_modes()
             ):
-                (tensor,), (opts,) = tensors, values
-                if work := backend.run_direct(
-                    _direct.allreduce(tensor, opts.reduceOp), opts, tensor
-                ):
+                call = _direct.allreduce(tensor, count, opts.reduceOp)
+                if (work := backend.run_direct(call, opts, tensor)) is not None:
                     return work
         return super().allreduce(tensors, *values, **keywords)
 
@@ -70,15 +76,3 @@ class WholeGroup(dist.ProcessGroup):
     def getBackendName(self) -> str:  # noqa: N802
         """PyTorch would say "custom"."""
         return NAME
-
-
-def _is_small_and_blocking(tensors: Any, values: tuple[Any, ...]) -> bool:
-    return (
-        len(values) == 1
-        and type(values[0]) is AllreduceOptions
-        and not values[0].asyncOp
-        and type(tensors) is list
-        and len(tensors) == 1
-        and type(tensors[0]) is Tensor
-        and tensors[0].numel() <= _SMALL_ELEMENTS
-    )

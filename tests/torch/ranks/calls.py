@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """The ways to make a call and to wait for it, on a default group that stays healthy."""
 
+import math
 import threading
 import time
 import weakref
@@ -81,6 +82,23 @@ def check_a_blocking_calls_work_holds_its_result(world):
     works = [dist.group.WORLD.allreduce([tensor], options) for tensor in tensors]
     for n, work in enumerate(works):
         assert_all(work.get_future().wait()[0], n * world.size)
+
+
+def check_calls_on_the_same_memory_keep_their_own_type_length_and_operation(world):
+    memory = torch.empty(4, device=world.device)
+    largest, total = world.size, world.size * (world.size + 1) // 2
+    for _ in range(10):  # the later ones skip the dispatcher
+        for tensor, op, expected in (
+            (memory, dist.ReduceOp.SUM, total),
+            (memory, dist.ReduceOp.MAX, largest),
+            (memory.view(torch.int32), dist.ReduceOp.PRODUCT, math.factorial(world.size)),
+            (memory, dist.ReduceOp.PRODUCT, math.factorial(world.size)),
+            (memory[:2], dist.ReduceOp.SUM, total),
+        ):
+            memory.fill_(1)
+            dist.all_reduce(tensor.fill_(world.rank + 1), op)
+            assert_all(tensor, expected)
+        assert_all(memory[2:], 1)
 
 
 def check_many_calls_in_flight(world):
