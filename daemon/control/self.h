@@ -7,11 +7,11 @@
 #include "ipc/messages.h"
 #include "ipc/units.h"
 #include "lcore/lcores.h"
+#include "util/text.h"
 
 #include <stdio.h>
 
 #define TICK_MS 100
-#define MAC_STRING_BYTES sizeof("00:00:00:00:00:00")
 
 /* What a daemon tells others about itself. */
 struct daemon_info {
@@ -30,7 +30,7 @@ struct daemon_info {
 
 	/* Of its first port, if it has one. */
 	struct endpoint endpoint;
-	char mac[MAC_STRING_BYTES];
+	char mac[MAC_TEXT_BYTES];
 	uint32_t mtu;
 	uint32_t speed_mbps;
 
@@ -61,14 +61,6 @@ struct self {
 	bool has_garbage; /* a member is gone or a group has ended, and may not be freed yet */
 	struct control_counters counters;
 };
-
-static inline const char *
-mac_text(const uint8_t mac[MAC_BYTES], char text[MAC_STRING_BYTES])
-{
-	snprintf(text, MAC_STRING_BYTES, "%02x:%02x:%02x:%02x:%02x:%02x", mac[0], mac[1], mac[2],
-		 mac[3], mac[4], mac[5]);
-	return text;
-}
 
 static inline struct transport_info
 self_rail_info(const struct self *self, uint32_t rail)

@@ -6,6 +6,7 @@
 #include "switchml/grpc.h"
 #include "switchml/wire.h"
 #include "util/alloc.h"
+#include "util/text.h"
 
 #include <errno.h>
 #include <event2/event.h>
@@ -110,8 +111,8 @@ on_response(void *context, const struct rpc_message *response, const char *failu
 	else
 		FAIL(session, -ECONNREFUSED,
 		     "The SwitchML controller at %s refused this host; list its MAC address, "
-		     "%02x:%02x:%02x:%02x:%02x:%02x, in the controller's ports.yaml.",
-		     session->request.controller, mac[0], mac[1], mac[2], mac[3], mac[4], mac[5]);
+		     "%s, in the controller's ports.yaml.",
+		     session->request.controller, text_of_mac(mac, (char[MAC_TEXT_BYTES]){0}));
 }
 
 static void

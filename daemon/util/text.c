@@ -12,6 +12,14 @@ text_of_ip(uint32_t ip, char text[IP_TEXT_BYTES])
 	return text;
 }
 
+const char *
+text_of_mac(const uint8_t *mac, char text[MAC_TEXT_BYTES])
+{
+	snprintf(text, MAC_TEXT_BYTES, "%02x:%02x:%02x:%02x:%02x:%02x", mac[0], mac[1], mac[2],
+		 mac[3], mac[4], mac[5]);
+	return text;
+}
+
 /* The length of the character at text, or 0 if it is not valid UTF-8 by RFC 3629. */
 static size_t
 character_bytes(const char *text)

@@ -7,9 +7,11 @@
 #include <stdint.h>
 
 #define IP_TEXT_BYTES 16
+#define MAC_TEXT_BYTES 18
 
-/* Returns text. */
+/* Both return text. */
 const char *text_of_ip(uint32_t ip, char text[IP_TEXT_BYTES]);
+const char *text_of_mac(const uint8_t *mac, char text[MAC_TEXT_BYTES]);
 
 bool text_is_utf8(const char *text);
 

@@ -23,7 +23,7 @@ describe_port(const struct admin *admin, const struct transport_info *info,
 {
 	char address[ENDPOINT_TEXT_BYTES], notes[sizeof(info->steering_notes)],
 		device[sizeof(info->device)], firmware[sizeof(info->firmware)],
-		mac[MAC_STRING_BYTES];
+		mac[MAC_TEXT_BYTES];
 	json_t *port;
 
 	if (admin->self->transport == NULL) {
@@ -38,7 +38,7 @@ describe_port(const struct admin *admin, const struct transport_info *info,
 	text_escape(notes, sizeof(notes), info->steering_notes);
 	port = json_pack("{ss ss ss ss ss ss sb sb sb}", "device", device, "driver", info->driver,
 			 "steering", info->steering, "steering_notes", notes, "address", address,
-			 "mac", mac_text(info->mac, mac), "link_up", info->link_up,
+			 "mac", text_of_mac(info->mac, mac), "link_up", info->link_up,
 			 "sleeps_on_interrupts", info->sleeps_on_interrupts, "address_conflict",
 			 info->address_conflict);
 	text_escape(firmware, sizeof(firmware), info->firmware);

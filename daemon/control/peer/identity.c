@@ -113,7 +113,7 @@ identity_describe_ports(struct self *self)
 	info->endpoint = nic.endpoint;
 	info->mtu = nic.mtu;
 	info->speed_mbps = nic.speed_mbps;
-	mac_text(nic.mac, info->mac);
+	text_of_mac(nic.mac, info->mac);
 }
 
 /* The network may come up after the daemon, and a link's speed is known only once it is up. */

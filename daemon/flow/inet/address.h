@@ -11,7 +11,7 @@
 #define MAC_BROADCAST UINT64_C(0xffffffffffff)
 
 /* The text lasts until the end of the block. */
-#define MAC_TEXT(mac) text_of_mac(mac, (char[3 * MAC_BYTES]){0})
+#define MAC_TEXT(mac) text_of_mac(mac_store((uint8_t[MAC_BYTES]){0}, mac), (char[MAC_TEXT_BYTES]){0})
 #define IP_TEXT(ip) text_of_ip(ip, (char[IP_TEXT_BYTES]){0})
 
 static inline uint64_t
@@ -22,18 +22,9 @@ mac_load(const uint8_t *bytes)
 	return (uint64_t)high << 16 | (uint16_t)(bytes[4] << 8 | bytes[5]);
 }
 
-static inline void
+/* Returns bytes. */
+static inline uint8_t *
 mac_store(uint8_t *bytes, uint64_t mac)
 {
-	memcpy(bytes, &(uint64_t){htobe64(mac << 16)}, MAC_BYTES);
-}
-
-static inline const char *
-text_of_mac(uint64_t mac, char text[3 * MAC_BYTES])
-{
-	uint8_t b[MAC_BYTES];
-
-	mac_store(b, mac);
-	sprintf(text, "%02x:%02x:%02x:%02x:%02x:%02x", b[0], b[1], b[2], b[3], b[4], b[5]);
-	return text;
+	return memcpy(bytes, &(uint64_t){htobe64(mac << 16)}, MAC_BYTES);
 }
