@@ -14,6 +14,9 @@
 #define GROUP_MIN_TEAM 3 /* fewer hosts already send no more than the tensor */
 #define GROUP_MAX_NODES (GROUP_MAX_HOSTS + GROUP_MAX_AGGREGATORS)
 #define GROUP_MAX_LOCAL_RANKS 256
+#define GROUP_LARGE_NODES 32
+/* In a large group: packets for each link, so that one resend does not hold up all the others. */
+#define GROUP_LARGE_CREDIT 32
 #define GROUP_MIN_MTU 576
 #define GROUP_MAX_MTU 9600
 #define GROUP_MAX_BLOCK_BYTES 16384
@@ -82,6 +85,13 @@ static inline bool
 group_is_aggregator(const struct group_layout *layout, uint32_t node)
 {
 	return node >= layout->hosts;
+}
+
+/* Whether a packet from each node is more than a short queue in a switch holds. */
+static inline bool
+group_is_large(const struct group_layout *layout)
+{
+	return layout->nodes >= GROUP_LARGE_NODES;
 }
 
 /* Sets of aggregators are masks. */

@@ -7,6 +7,8 @@
 #include <stdint.h>
 #include <sys/param.h> /* MIN, MAX, howmany, roundup */
 
+#define HASH_MULTIPLIER UINT64_C(0x9e3779b97f4a7c15)
+
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
 #define CLAMP(value, low, high) MIN(MAX(value, low), high)
 #define CONTAINER_OF(pointer, type, field) ((type *)((char *)(pointer)-offsetof(type, field)))

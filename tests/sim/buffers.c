@@ -217,4 +217,8 @@ buffers_release(struct buffers *buffers)
 		memset(base + buffers->descriptor.splits, POISON,
 		       buffers->in_rows * sizeof(struct ipc_split));
 	}
+	/* Measurements have buffers too large to keep. */
+	if (buffers->workload->plain && buffers->arena->used == buffers->end) {
+		buffers->arena->used = buffers->start;
+	}
 }

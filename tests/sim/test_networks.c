@@ -6,8 +6,9 @@
 
 #define INCAST_QUEUE_BYTES 30000
 #define WARM_UP_OPS 2
-#define TIMED_OPS 2
 #define FAR_NS (20 * NS_PER_MS)
+
+static uint32_t g_timed_ops = 2;
 
 static struct job *
 job_on_every_node(struct cluster *cluster, const char *name, uint32_t ops)
@@ -32,7 +33,7 @@ percent_of_ideal(struct cluster *cluster, uint64_t bytes)
 
 	workload_repeat(&job->workload, job->layout,
 			(struct call){bytes / sizeof(float), .collective = COLLECTIVE_ALLREDUCE}, 0,
-			WARM_UP_OPS + TIMED_OPS, &cluster->random);
+			WARM_UP_OPS + g_timed_ops, &cluster->random);
 	job->workload.plain = true;
 	job_start(job);
 	job_run_to(job, WARM_UP_OPS);
@@ -41,7 +42,7 @@ percent_of_ideal(struct cluster *cluster, uint64_t bytes)
 	for (uint32_t rank = 0; rank < job->size; rank++) {
 		end_ns = MAX(end_ns, job->ranks[rank].settled_ns);
 	}
-	return 100 * TIMED_OPS * ideal_ns / (double)(end_ns - start_ns);
+	return 100 * g_timed_ops * ideal_ns / (double)(end_ns - start_ns);
 }
 
 static struct cluster *
@@ -82,6 +83,13 @@ static void
 sixteen_hosts_get_through_short_queues(void)
 {
 	CU_ASSERT(incast(16, 1000, 1500, 4) >= 96);
+}
+
+/* Hosts that go round their peers in step reach about 50%. */
+static void
+eighty_hosts_do_not_send_to_the_same_few(void)
+{
+	CU_ASSERT(incast(80, 10000, 1500, 1) >= 70);
 }
 
 static void
@@ -253,6 +261,7 @@ int
 main(int argc, char **argv)
 {
 	CU_TestInfo tests[] = {TEST(sixteen_hosts_get_through_short_queues),
+			       TEST(eighty_hosts_do_not_send_to_the_same_few),
 			       TEST(idle_groups_cost_nothing),
 			       TEST(stalled_groups_do_not_stop_another),
 			       TEST(a_path_starts_to_drop_large_frames),
@@ -273,6 +282,8 @@ main(int argc, char **argv)
 			return 2;
 		}
 	}
+	/* A loss at the very end costs a short operation a tenth of its time. */
+	g_timed_ops = CLAMP(512 / numbers[0], 2, 8);
 	incast(numbers[0], numbers[1], numbers[2], numbers[3]);
 	return 0;
 }

@@ -150,13 +150,21 @@ make_data(const struct author *author, struct op *op)
 	uint32_t zero_percent =
 		author->workload->in_step ? 0 : RANDOM_PICK(author->random, 0, 0, 0, 30, 60, 100);
 	uint64_t shared = random_next(author->random);
+	/* To save memory, each rank's input to a large sum is the one before it, shifted. */
+	bool overlaps = author->workload->in_step && op->call.collective == COLLECTIVE_ALLREDUCE;
+	uint64_t shifts = (uint64_t)author->size * IPC_CACHE_LINE;
 
 	op->inputs = lasting(author->size, sizeof(*op->inputs));
 	for (uint32_t rank = 0; rank < author->size; rank++) {
 		uint32_t rows = is_message(op) ? rank == op->sender
 					       : call_in_rows(&op->call, rank, author->size);
 
-		op->inputs[rank] = random_data(author, op->call.dtype, rows * op->row_bytes,
+		if (overlaps && rank > 0) {
+			op->inputs[rank] = op->inputs[rank - 1] + IPC_CACHE_LINE;
+			continue;
+		}
+		op->inputs[rank] = random_data(author, op->call.dtype,
+					       rows * op->row_bytes + (overlaps ? shifts : 0),
 					       zero_percent, shared);
 	}
 	if (call_reduces(&op->call)) {

@@ -509,7 +509,33 @@ test_a_group_without_the_feature_fills_a_long_path_too(void)
 	CU_ASSERT(simulate((struct network){100, 1500, 10, .released = true}).percent > 80);
 }
 
+static void
+acknowledge_after(struct congestion *congestion, uint64_t rtt_ns, uint64_t *now_ns)
+{
+	struct flight flight = congestion_on_send(congestion, congestion->packet_bytes, *now_ns);
+
+	*now_ns += rtt_ns;
+	delay_sample_rtt(&congestion->delay, flight.sent_ns, *now_ns);
+	congestion_on_sample(congestion, &flight, 0, *now_ns);
+}
+
+static void
+test_a_late_first_acknowledgement_is_forgotten(void)
+{
+	struct congestion prompt, late;
+	uint64_t now_ns = NS_PER_S;
+
+	congestion_init(&prompt, 1472);
+	congestion_init(&late, 1472);
+	acknowledge_after(&late, 20 * NS_PER_MS, &now_ns);
+	acknowledge_after(&late, 50 * NS_PER_US, &now_ns);
+	acknowledge_after(&prompt, 50 * NS_PER_US, &now_ns);
+	CU_ASSERT(late.rate == prompt.rate && late.window == prompt.window);
+	CU_ASSERT(delay_timeout_ns(&late.delay, true, 0, NS_PER_S) < 100 * NS_PER_US);
+}
+
 RUN_TESTS(TEST(test_long_paths_are_filled_with_short_queues), TEST(test_isolated_loss_is_no_signal),
+	  TEST(test_a_late_first_acknowledgement_is_forgotten),
 	  TEST(test_cubic_and_sml_share_a_link),
 	  TEST(test_marks_keep_the_queue_below_what_delay_would),
 	  TEST(test_a_group_without_the_feature_fills_a_long_path_too))

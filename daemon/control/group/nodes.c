@@ -67,7 +67,12 @@ nodes_bytes_in_flight(const struct nodes *nodes)
 			rtt_ns = MAX(rtt_ns, peer->peers->io->least_rtt_ns(peer));
 		}
 	}
-	return rtt_ns * (mbps > 0 ? mbps : GUESSED_MBPS) / 8000;
+	/* A rank's window holds a few times this, and must not be what limits the links' credit. */
+	return MAX(rtt_ns * (mbps > 0 ? mbps : GUESSED_MBPS) / 8000,
+		   group_is_large(nodes->layout)
+			   ? (uint64_t)nodes->layout->hosts * nodes->layout->block_bytes *
+				     GROUP_LARGE_CREDIT / 4
+			   : 0);
 }
 
 uint32_t

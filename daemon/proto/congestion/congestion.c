@@ -24,6 +24,13 @@
 #define HEAVY_LOSS_DIVISOR 16
 #define LOSS_SAMPLE_PACKETS 64
 
+/*
+ * Each of many flows has too few packets to tell a burst from a full path, and the slowest holds up
+ * the collective. So near its share of the link, a rate falls only in small steps.
+ */
+#define MANY_FLOWS 32
+#define MANY_FLOWS_CUT_DIVISOR 16
+
 /* Growth starts at 1/64 of the rate a round, and doubles with each quiet one. */
 #define DOUBLING_ROUNDS 6
 
@@ -127,6 +134,11 @@ congestion_on_reordering(struct congestion *congestion, bool needless, uint64_t 
 static void
 slow_down(struct congestion *congestion, double rate, enum path_limit limit)
 {
+	if (congestion->flows >= MANY_FLOWS) {
+		double share = MIN(congestion->rate, 2 * congestion->link_rate / congestion->flows);
+
+		rate = MAX(rate, share * (1 - 1.0 / MANY_FLOWS_CUT_DIVISOR));
+	}
 	congestion->rate = MAX(rate, congestion->rate / 2);
 	congestion->limit = limit;
 	congestion->quiet_rounds = 0;
@@ -337,9 +349,11 @@ congestion_on_sample(struct congestion *congestion, const struct flight *flight,
 	struct round *round = &congestion->round;
 	uint64_t beyond_nic_ns;
 
-	if (congestion->rate == 0) {
-		congestion->rate =
-			2 * (double)congestion->window / (double)congestion->delay.rtt_ns;
+	if (congestion->delay.is_new) {
+		congestion->delay.is_new = false;
+		congestion->rate = MAX(congestion->rate, 2.0 * FIRST_WINDOW_PACKETS *
+								 congestion->packet_bytes /
+								 (double)congestion->delay.rtt_ns);
 	}
 	if (congestion->pause_ns != 0 && flight->sent_ns > congestion->pause_ns) {
 		finish_pause(congestion, flight, queueing_ns);

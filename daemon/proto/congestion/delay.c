@@ -4,6 +4,9 @@
 #include "util/util.h"
 
 #define LEAST_PERIOD_NS (30 * NS_PER_S) /* so that a longer route is learnt */
+/* A sample so far below the first few shows that those timed a stall or a lost acknowledgement. */
+#define MISLED_DIVISOR 16
+#define FIRST_SAMPLES 8
 #define MIN_ACK_DELAY_NS (100 * NS_PER_US)
 #define MAX_ACK_DELAY_NS (4 * NS_PER_MS)
 #define FIRST_TIMEOUT_NS (20 * NS_PER_MS)
@@ -17,15 +20,19 @@ delay_sample_rtt(struct delay *delay, uint64_t sent_ns, uint64_t now_ns)
 {
 	uint64_t rtt_ns = MAX(now_ns - sent_ns, 1);
 
-	if (delay->rtt_ns == 0 || now_ns - delay->period_ns >= LEAST_PERIOD_NS) {
-		delay->least_ns = delay->rtt_ns == 0 ? rtt_ns : delay->next_least_ns;
-		delay->rtt_ns = delay->rtt_ns == 0 ? rtt_ns : delay->rtt_ns;
+	if (delay->rtt_ns == 0 ||
+	    (delay->samples < FIRST_SAMPLES && rtt_ns < delay->least_ns / MISLED_DIVISOR)) {
+		*delay = (struct delay){rtt_ns, .least_ns = rtt_ns, .next_least_ns = rtt_ns,
+					.period_ns = now_ns, .is_new = true};
+	} else if (now_ns - delay->period_ns >= LEAST_PERIOD_NS) {
+		delay->least_ns = delay->next_least_ns;
 		delay->next_least_ns = rtt_ns;
 		delay->period_ns = now_ns;
 	}
 	delay->least_ns = MIN(delay->least_ns, rtt_ns);
 	delay->next_least_ns = MIN(delay->next_least_ns, rtt_ns);
 	delay->latest_ns = rtt_ns;
+	delay->samples++;
 	delay->deviation_ns = (3 * delay->deviation_ns + MAX(delay->rtt_ns, rtt_ns) -
 			       MIN(delay->rtt_ns, rtt_ns)) /
 			      4;

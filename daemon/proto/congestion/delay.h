@@ -12,12 +12,14 @@ struct delay {
 	uint64_t rtt_ns; /* smoothed; 0 before the first sample */
 	uint64_t deviation_ns;
 	uint64_t latest_ns;
+	uint64_t samples;
 	uint64_t least_ns;	/* of this period and the one before */
 	uint64_t next_least_ns; /* of this period */
 	uint64_t period_ns;	/* when it began */
 	uint32_t least_transit; /* arrival less departure, across two clocks, in stamps */
 	uint32_t reordering;	/* how often a packet was overtaken or given up too soon, lately */
 	uint64_t reordered_ns;
+	bool is_new; /* the estimates have started afresh; cleared by whoever acts on that */
 };
 
 void delay_sample_rtt(struct delay *delay, uint64_t sent_ns, uint64_t now_ns);

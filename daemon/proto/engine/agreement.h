@@ -7,8 +7,6 @@
 
 #include "proto/engine/lane_state.h"
 
-#define HASH_MULTIPLIER UINT64_C(0x9e3779b97f4a7c15)
-
 /* Whether a host's call is this one's. If not, the lane halts. */
 bool agreement_check(struct lane *lane, const struct op *op, uint32_t host, const void *call);
 

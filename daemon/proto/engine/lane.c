@@ -42,7 +42,7 @@ lane_create(const struct lane_setup *setup, const struct lane_io *io, uint64_t n
 				      .due_ns = must_alloc(layout->node_room, sizeof(uint64_t)),
 				      .deadline_ns = now_ns,
 				      .flush_ns = NEVER,
-				      .last_served = layout->self};
+				      .rotation.last_served = layout->self};
 	lane->locals = must_alloc(locals, sizeof(*lane->locals));
 	lane->departed = must_alloc(layout->size, sizeof(*lane->departed));
 	lane->partials = (const void **)must_alloc(layout->hosts, sizeof(*lane->partials));

@@ -90,6 +90,9 @@ take_sample(struct link *link, const struct wire_header *header, const struct fl
 		MAX(commons->short_queues_until_ns,
 		    MAX(congestion->lossy_until_ns, congestion->marked_until_ns));
 	wanted = congestion_wanted_bytes(congestion, now_ns) / link->packet_bytes;
+	if (link_set_has_short_queues(link->set) && group_is_large(link->set->setup->layout)) {
+		wanted = MAX(wanted, GROUP_LARGE_CREDIT);
+	}
 	link->wanting = wire_pack_credit((uint32_t)MIN(wanted, MAX_CREDIT));
 	counter_set(&link->stats->rate_bps, (uint64_t)(congestion->delivered * 8 * NS_PER_S));
 	counter_set(&link->stats->least_rtt_ns, congestion->delay.least_ns);
@@ -165,6 +168,7 @@ feedback_detect_losses(struct link *link)
 		if (flight->bytes > 0) {
 			congestion_on_loss(congestion, flight, link->set->now_ns);
 		}
+		link->set->rotation.losses++;
 		link->lost_bytes = MAX(link->lost_bytes, flight->bytes);
 		sender_count_flight(link, -(int64_t)flight->bytes);
 		link->first_in_flight++;

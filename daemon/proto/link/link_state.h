@@ -7,6 +7,7 @@
 #include "proto/link/acks.h"
 #include "proto/link/commons.h"
 #include "proto/link/io.h"
+#include "proto/link/rotation.h"
 #include "proto/link/zero_copy.h"
 #include "util/util.h"
 
@@ -80,7 +81,7 @@ struct link_set {
 	uint32_t queued;
 	uint32_t waiting_links;
 	uint64_t waiting[NODE_WORDS]; /* a bit for each link that waits for its turn on its path */
-	uint32_t last_served;	      /* a node */
+	struct rotation rotation;
 
 	uint32_t lent;
 	bool warm;	    /* some stream may have more than its base credit */

@@ -114,22 +114,32 @@ next_waiting(const struct link_set *set, uint32_t node)
 bool
 schedule_send(struct link_set *set)
 {
-	uint32_t node = set->last_served;
+	const struct group_layout *layout = set->setup->layout;
+	struct rotation *rotation = &set->rotation;
 	bool any = false;
 
-	for (uint32_t passed = 0; passed < set->waiting_links; passed++) {
+	if (group_is_large(layout) && 2 * set->waiting_links >= layout->nodes) {
+		const struct link *link = &set->links[next_waiting(set, rotation->last_served)];
+
+		rotation_crowd(
+			rotation, layout, set->now_ns,
+			(uint64_t)(layout->nodes * link->packet_bytes / link->window.nic_rate),
+			link->path->congestion.delay.rtt_ns);
+	}
+	for (uint32_t node = rotation->last_served, passed = 0; passed < set->waiting_links;
+	     passed++) {
 		node = next_waiting(set, node);
 		if (!nic_has_room(&set->links[node])) {
 			break;
 		}
 		if (send_train(&set->links[node])) {
-			set->last_served = node;
+			rotation->last_served = node;
 			passed = UINT32_MAX; /* every link gets another look */
 			any = true;
 		}
 	}
 	if (set->sending == 0) {
-		set->last_served = set->setup->layout->self;
+		rotation->last_served = layout->self;
 	}
 	return any;
 }

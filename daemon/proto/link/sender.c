@@ -97,7 +97,7 @@ send_numbered(struct link *link, struct packet *packet, struct zero_copy_block *
 	/* If the last packet is lost, only a timeout shows it, and that must wait for a late ack.
 	 */
 	link->hurried =
-		link->path->congestion.short_queues && link->queue.oldest == link->queue.next;
+		link_set_has_short_queues(link->set) && link->queue.oldest == link->queue.next;
 	if (link->timeout_ns == NEVER) {
 		link->waiting_ns = now_ns;
 	}
