@@ -111,7 +111,9 @@ class Calls:
         except sml.Error as error:
             raise backend_error(error) from None
         self._sequence_number += 1
-        return FinishedWork(output)
+        work = FinishedWork()
+        work.outputs = [output]
+        return work
 
     def allreduce(self, tensors: Tensors | Tensor, *values: Any, **keywords: Any) -> Work:
         tensor = _only(tensors)

@@ -41,11 +41,17 @@ def _are_plain_and_apart(source: Tensor, target: Tensor) -> bool:
 
 
 def _call(
-    collective: int, source: Tensor, target: Tensor, count: int, reduce_op: Any = None, runs: int = 0
+    collective: int,
+    source: Tensor,
+    target: Tensor,
+    count: int,
+    reduce_op: Any = None,
+    runs: int = 0,
 ) -> sml.Call | None:
     """An alltoallv has `runs` of `count` elements each way."""
-    dtype, buffers = source.dtype, (source.data_ptr(), target.data_ptr())
-    key = collective, dtype, buffers, count, hash(reduce_op), runs
+    dtype, start = source.dtype, source.data_ptr()
+    target_start = start if target is source else target.data_ptr()
+    key = collective, dtype, start, target_start, count, hash(reduce_op), runs
     try:
         return _calls[key]
     except KeyError:
@@ -55,7 +61,7 @@ def _call(
     call = None
     if coding.holder is dtype and coding.scale == 1 and not coding.premultiplies:
         call = sml.Call(0, collective, coding.dtype, coding.op, coding.wire, device=sml.DEVICE_CPU)
-        call.input, call.output = buffers
+        call.input, call.output = start, target_start
         if runs:
             call.in_counts = call.out_counts = sml.sizes([count] * runs)
         else:

@@ -255,9 +255,9 @@ def _wait_at_end_of_backward(future: "Future[Any]", member: Member) -> None:
 class FinishedWork(Work):
     """Of a call that has blocked until its end."""
 
-    def __init__(self, output: Tensor) -> None:
-        dist.Work.__init__(self)
-        self.outputs, self.requests = [output], []
+    # Not Work's, whose frame takes time. Whoever makes one sets its outputs.
+    __init__ = dist.Work.__init__
+    requests: Any = ()
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         return True
