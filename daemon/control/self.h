@@ -59,6 +59,7 @@ struct self {
 	bool draining; /* new jobs are refused */
 	bool stopping;
 	bool has_garbage; /* a member is gone or a group has ended, and may not be freed yet */
+	bool is_quiet; /* no member or group has a timer, nor has had an event since that was so */
 	struct control_counters counters;
 };
 

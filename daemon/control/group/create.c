@@ -130,6 +130,7 @@ group_create(struct group_services *services, struct peer *rendezvous, const str
 				.saw_conflict = self_has_address_conflict(self),
 				.started_ns = NEVER,
 				.lanes = {layout, self, .budget = &services->budget}};
+	self->is_quiet = false;
 	group->aggregators = (struct aggregators){layout,
 						  &group->nodes,
 						  &group->lanes,

@@ -391,15 +391,18 @@ tend_aggregators(struct group *group)
 	}
 }
 
-/* The heartbeat shows the local ranks that their daemon is alive. */
+bool
+group_has_timers(const struct group *group)
+{
+	return group->state != GROUP_RUNNING || group->with_switch != NULL ||
+	       group->layout->rails != NULL || group->layout->has_takeover ||
+	       group->late.timeout.error.code != 0 || nodes_have_losses(&group->nodes);
+}
+
 static void
 tick(struct group *group)
 {
-	for (uint32_t i = 0; i < group->ranks.local_count; i++) {
-		if (group->ranks.local[i].rings != NULL) {
-			group->ranks.local[i].rings->heartbeat++;
-		}
-	}
+	ranks_beat(&group->ranks);
 	switchml_tick(group->with_switch);
 	group_lanes_watch_rails(&group->lanes, group->name);
 	act_on_losses(group);
@@ -517,6 +520,7 @@ group_handle(struct group *group, const struct group_event *event)
 	if (group->state == GROUP_ENDED) {
 		return true;
 	}
+	group->self->is_quiet = false;
 	switch (event->type) {
 	case GROUP_ON_TICK:
 		tick(group);

@@ -9,6 +9,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define TICKS_PER_QUIET_BEAT 2 /* within what ipc/rings.h promises */
+
 struct group *
 groups_find(const struct groups *groups, uint64_t id)
 {
@@ -302,11 +304,41 @@ groups_on_lcore(struct groups *groups, struct lcore_message *message)
 	}
 }
 
+static bool
+have_timers(const struct groups *groups)
+{
+	const struct member *member;
+	const struct group *group;
+
+	LIST_FOREACH (member, &groups->members, entry) {
+		if (member->state != MEMBER_JOINED) {
+			return true;
+		}
+	}
+	LIST_FOREACH (group, &groups->all, entry) {
+		if (group_has_timers(group)) {
+			return true;
+		}
+	}
+	return false;
+}
+
+/* Looking over a thousand idle groups at every tick would slow the one that is busy. */
 void
 groups_tick(struct groups *groups)
 {
-	tell_members(groups, NULL, &(struct member_event){.type = MEMBER_ON_TICK});
-	tell_groups(groups, &(struct group_event){.type = GROUP_ON_TICK});
+	struct self *self = groups->services.peers->self;
+	struct group *group;
+
+	if (!self->is_quiet) {
+		tell_members(groups, NULL, &(struct member_event){.type = MEMBER_ON_TICK});
+		tell_groups(groups, &(struct group_event){.type = GROUP_ON_TICK});
+		self->is_quiet = !have_timers(groups);
+	} else if (++groups->quiet_ticks % TICKS_PER_QUIET_BEAT == 0) {
+		LIST_FOREACH (group, &groups->all, entry) {
+			ranks_beat(&group->ranks);
+		}
+	}
 }
 
 bool

@@ -9,6 +9,7 @@ struct groups {
 	struct group_services services;
 	LIST_HEAD(, group) all;
 	LIST_HEAD(, member) members;
+	uint32_t quiet_ticks;
 };
 
 struct group *groups_find(const struct groups *groups, uint64_t id);

@@ -124,6 +124,7 @@ member_create(struct peers *peers, struct client *client, const struct ipc_reque
 				  .created_ns = peers->self->now_ns};
 	randombytes_buf(&member->ticket, sizeof(member->ticket));
 	start_waiting(member, request->id, wait_ns);
+	peers->self->is_quiet = false;
 	client->member_count++;
 	client->references++;
 	enrol(member);
@@ -367,6 +368,7 @@ member_handle(struct member *member, const struct member_event *event)
 	if (member->state == MEMBER_GONE) {
 		return MEMBER_NEEDS_NOTHING;
 	}
+	member->self->is_quiet = false;
 	switch (event->type) {
 	case MEMBER_ON_TICK:
 		return tick(member);

@@ -53,6 +53,17 @@ nodes_are_connected(const struct nodes *nodes)
 	return true;
 }
 
+bool
+nodes_have_losses(const struct nodes *nodes)
+{
+	for (uint32_t node = 0; node < nodes->layout->nodes; node++) {
+		if (nodes->all[node].loss != NULL) {
+			return true;
+		}
+	}
+	return false;
+}
+
 uint64_t
 nodes_bytes_in_flight(const struct nodes *nodes)
 {

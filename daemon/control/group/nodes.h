@@ -29,6 +29,7 @@ void nodes_open(struct nodes *nodes, const struct group_layout *layout, const st
 void nodes_add(struct nodes *nodes, uint32_t node, const struct daemon_info *info,
 	       struct peers *peers);
 bool nodes_are_connected(const struct nodes *nodes);
+bool nodes_have_losses(const struct nodes *nodes);
 
 /* What this host's links carry in the round trip to the farthest node. */
 uint64_t nodes_bytes_in_flight(const struct nodes *nodes);

@@ -165,3 +165,17 @@ ranks_release(struct ranks *ranks, uint32_t index)
 	local->rings = NULL;
 	ranks->unreleased--;
 }
+
+void
+ranks_beat(struct ranks *ranks)
+{
+	for (uint32_t i = 0; i < ranks->local_count; i++) {
+		struct ipc_rings *rings = ranks->local[i].rings;
+
+		/* A plain store, which does not wait for a line that has left the cache. */
+		if (rings != NULL) {
+			atomic_store_explicit(&rings->heartbeat, ++ranks->local[i].beats,
+					      memory_order_relaxed);
+		}
+	}
+}

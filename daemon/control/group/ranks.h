@@ -17,7 +17,8 @@ struct local_rank {
 	struct member *member; /* NULL once released, or waiting for a newer plan */
 	struct client *client; /* keeps the heap mapped; NULL once released */
 	uid_t user;
-	struct ipc_rings *rings;    /* NULL once released */
+	struct ipc_rings *rings; /* NULL once released */
+	uint32_t beats;
 	int rings_fd;		    /* until the client gets it */
 	uint32_t lanes_detached;    /* since it began to leave */
 	struct departure departure; /* over those lanes */
@@ -44,6 +45,9 @@ ranks_number_of(const struct ranks *ranks, uint32_t index)
 /* Gives a local rank its rings. member is what the plan's ticket named, and may be NULL. */
 int ranks_claim(struct ranks *ranks, uint32_t index, struct member *member, struct group *group,
 		struct error *error);
+
+/* Shows the local ranks that their daemon is alive. */
+void ranks_beat(struct ranks *ranks);
 
 /* Sends the members back to waiting for a plan, except those that are leaving. */
 void ranks_abandon(struct ranks *ranks);
