@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
- * memif BYTES:WARMUP:ITERATIONS: times DPDK's memif driver alone. Two ranks send each other a
- * buffer in jumbo frames, straight from where it lies, and drop what arrives unread: there is no
- * sum, no output, no header and no acknowledgement.
+ * memif MTU BYTES:WARMUP:ITERATIONS: times DPDK's memif driver alone. Two ranks send each other a
+ * buffer in frames as long as smld's blocks, straight from where it lies, and drop what arrives
+ * unread: there is no sum, no output, no header and no acknowledgement.
  */
 #include "ipc/clock.h"
 #include "timing.h"
@@ -13,11 +13,12 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-/* As smld has them at MTU 9000. */
-#define FRAME_BYTES 8896
-#define RING_ARGUMENTS "rsize=8,bsize=9664"
 #define BURST 8
 #define BUFFERS 1023
+
+/* As smld has them. */
+static uint16_t frame_bytes = 8896;
+static int ring_order = 8;
 
 static void
 require(bool holds, const char *what)
@@ -67,10 +68,10 @@ open_port(int rank, const char *socket)
 
 	snprintf(lcores, sizeof(lcores), "--lcores=0@%d", allowed_cpu(rank));
 	snprintf(device, sizeof(device),
-		 "--vdev=net_memif0,role=%s,socket=%s,socket-abstract=no," RING_ARGUMENTS,
-		 rank == 0 ? "server" : "client", socket);
+		 "--vdev=net_memif0,role=%s,socket=%s,socket-abstract=no,rsize=%d,bsize=9664",
+		 rank == 0 ? "server" : "client", socket, ring_order);
 	require(rte_eal_init(RTE_DIM(arguments), arguments) >= 0, "start DPDK");
-	pool = rte_pktmbuf_pool_create("frames", BUFFERS, 64, 0, RTE_PKTMBUF_HEADROOM + FRAME_BYTES,
+	pool = rte_pktmbuf_pool_create("frames", BUFFERS, 64, 0, RTE_PKTMBUF_HEADROOM + frame_bytes,
 				       SOCKET_ID_ANY);
 	require(pool != NULL && rte_eth_dev_configure(0, 1, 1, &(struct rte_eth_conf){0}) == 0 &&
 			rte_eth_rx_queue_setup(0, 0, 64, SOCKET_ID_ANY, NULL, pool) == 0 &&
@@ -92,9 +93,9 @@ send_some(uint8_t *data, long first, long frames)
 
 	for (uint16_t i = 0; i < count; i++) {
 		burst[i] = &mbufs[i];
-		mbufs[i] = (struct rte_mbuf){.buf_addr = data + (first + i) * FRAME_BYTES,
-					     .pkt_len = FRAME_BYTES,
-					     .data_len = FRAME_BYTES,
+		mbufs[i] = (struct rte_mbuf){.buf_addr = data + (first + i) * frame_bytes,
+					     .pkt_len = frame_bytes,
+					     .data_len = frame_bytes,
 					     .nb_segs = 1};
 		rte_mbuf_refcnt_set(burst[i], 2); /* so that the driver returns it to no pool */
 	}
@@ -127,15 +128,20 @@ main(int argc, char **argv)
 	uint8_t *data;
 	long frames;
 
-	require(argc == 2 && work_parse(argv[1], &work) && rank != NULL && socket != NULL,
-		"run without BYTES:WARMUP:ITERATIONS, $RANK and $MEMIF_SOCKET");
-	frames = (work.bytes + FRAME_BYTES - 1) / FRAME_BYTES;
-	data = mmap(NULL, frames * FRAME_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS,
+	require(argc == 3 && work_parse(argv[2], &work) && rank != NULL && socket != NULL,
+		"run without MTU BYTES:WARMUP:ITERATIONS, $RANK and $MEMIF_SOCKET");
+	if (strcmp(argv[1], "9000") != 0) {
+		require(strcmp(argv[1], "1500") == 0, "use another MTU than 1500 or 9000");
+		frame_bytes = 1408;
+		ring_order = 10;
+	}
+	frames = (work.bytes + frame_bytes - 1) / frame_bytes;
+	data = mmap(NULL, frames * frame_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS,
 		    -1, 0);
 	seconds = calloc(work.warmup + work.iterations, sizeof(*seconds));
 	require(data != MAP_FAILED && seconds != NULL, "allocate the buffer");
-	madvise(data, frames * FRAME_BYTES, MADV_HUGEPAGE);
-	memset(data, 1, frames * FRAME_BYTES);
+	madvise(data, frames * frame_bytes, MADV_HUGEPAGE);
+	memset(data, 1, frames * frame_bytes);
 	open_port(rank[0] != '0', socket);
 	for (int i = 0; i < work.warmup + work.iterations; i++)
 		seconds[i] = exchange(data, frames);

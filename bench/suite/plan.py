@@ -20,7 +20,7 @@ BF16 = ("--wire", "bf16")
 CONTENDERS = [
     GLOO := Contender("Gloo, TCP on loopback", MEMIF, "gloo"),
     MPI := Contender("Open MPI, TCP on loopback", MEMIF, "mpi"),
-    DRIVER := Contender("memif driver alone", MEMIF, "memif"),
+    DRIVER := Contender("memif driver alone", MEMIF, "memif", ("9000",)),
     SML := Contender("sml, memif", MEMIF),
     RELEASED := replace(SML, label="the release, memif", released=True),
     SML_POLLED := Contender("sml, memif, stats polled", MEMIF, beside="polling"),
@@ -29,6 +29,7 @@ CONTENDERS = [
     SML_LOSS_HIGH := Contender("sml, memif, 1% loss", replace(MEMIF, loss=1)),
     SML_MALLOC := Contender("sml, memif, malloc memory", MEMIF, arguments=("--memory", "malloc")),
     SML_1500 := Contender("sml, memif, MTU 1500", replace(MEMIF, mtu=1500)),
+    DRIVER_1500 := Contender("memif driver alone, MTU 1500", MEMIF, "memif", ("1500",)),
     RELEASED_1500 := replace(SML_1500, label="the release, memif, MTU 1500", released=True),
     SML_BULK := Contender("sml, memif, beside a bulk transfer", MEMIF, beside="bulk"),
     GLOO_VETH := Contender("Gloo, TCP on veth", VETH, "gloo", tcp="cubic"),
@@ -102,6 +103,7 @@ ROWS = [
     Row("idle-memory", (IDLE, 0), metric="daemon_mib", at_most=256),
     Row("cycles-mtu9000", (SML, LARGE), metric="cycles_per_packet"),
     Row("cycles-mtu1500", (SML_1500, LARGE), metric="cycles_per_packet", at_most=600),
+    Row("cycles-driver-1500", (SML_1500, LARGE), (DRIVER_1500, LARGE)),
     Row("release-memif-64M", (SML, LARGE), (RELEASED, LARGE), at_least=0.95, cores="same"),
     Row("release-memif-4B", (SML, 4), (RELEASED, 4), at_least=0.95, cores="same"),
     Row(
