@@ -82,6 +82,18 @@ it_follows_a_network_that_changes(void)
 }
 
 static void
+stalls_of_a_peer_do_not_make_trials_longer(void)
+{
+	struct sender busy = {12.5, 4, 2.5, 1, 0.5}, stalled = {0.5, 4, 2.5, 1, 0.5};
+
+	run_afresh(busy, 100);
+	for (uint32_t stall = 0; stall < 5; stall++) {
+		run(stalled, 1000);
+		CU_ASSERT(run(busy, 3000) < 0.3);
+	}
+}
+
+static void
 data_that_does_not_shrink_switches_it_off_on_a_fast_link(void)
 {
 	CU_ASSERT(run_afresh((struct sender){1.25, 4, 4, 1, 1}, 5000) < 0.15);
@@ -109,5 +121,6 @@ it_seldom_tries_data_that_does_not_shrink(void)
 RUN_TESTS(TEST(it_packs_while_the_network_limits),
 	  TEST(it_does_not_even_try_while_the_lcore_is_busy),
 	  TEST(it_gives_up_when_another_cpu_limits), TEST(it_follows_a_network_that_changes),
+	  TEST(stalls_of_a_peer_do_not_make_trials_longer),
 	  TEST(data_that_does_not_shrink_switches_it_off_on_a_fast_link),
 	  TEST(it_seldom_tries_data_that_does_not_shrink))

@@ -73,6 +73,9 @@ end_window(struct packing *packing)
 			packing->windows == 1 ? rate : MAX(rate, 0.9 * packing->plain_rate);
 		if (packing->windows > packing->pause && busy < MAX_BUSY) {
 			switch_to(packing, true);
+		} else if (packing->windows > packing->pause) {
+			/* The lcore is the limit, so a trial that a stall starts must be short. */
+			packing->recheck = 0;
 		}
 	}
 	packing->window_ns = packing->acked_bytes = packing->offered_bytes = packing->saved_bytes =
