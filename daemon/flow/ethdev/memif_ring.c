@@ -15,7 +15,8 @@
 #define RING_NO_INTERRUPTS 1
 #define DESCRIPTOR_CONTINUES 1
 #define MIN_LENT_BYTES 1024 /* a shorter frame is cheaper to copy */
-#define FRAME_ALIGN 32	    /* as transport.h promises */
+#define SHORT_COPY_BYTES 2048
+#define FRAME_ALIGN 32 /* as transport.h promises */
 /* Freed buffers wait behind a packet that is kept, so they are missing from the pool this long. */
 #define MAX_LOAN_NS (2 * NS_PER_MS)
 
@@ -256,6 +257,17 @@ memif_can_send(const struct memif_memory *memory, uint16_t number)
 	return ring->slot_bytes >= MEMIF_SLOT_BYTES && ring->shared->flags & RING_NO_INTERRUPTS;
 }
 
+/* The other CPU has the slot in its cache, and a short copy ends before this one fetches ahead. */
+static void
+prefetch_slot(const struct memif_memory *memory, struct descriptor slot, uint32_t bytes)
+{
+	const uint8_t *data = locate(memory, slot.region, slot.offset, bytes);
+
+	for (uint32_t at = 0; data != NULL && bytes <= SHORT_COPY_BYTES && at < bytes;
+	     at += RTE_CACHE_LINE_SIZE)
+		rte_prefetch0(data + at);
+}
+
 int
 memif_send(const struct memif_memory *memory, uint16_t number, struct rte_mbuf **frames,
 	   uint16_t count)
@@ -273,6 +285,9 @@ memif_send(const struct memif_memory *memory, uint16_t number, struct rte_mbuf *
 
 		if (out == NULL)
 			break;
+		if (sent + 1 < count && (uint16_t)(next + 1) != end)
+			prefetch_slot(memory, shared->slots[(next + 1) & (ring->size - 1)],
+				      frames[sent + 1]->pkt_len);
 		out = mempcpy(out, rte_pktmbuf_mtod(frame, const void *), frame->data_len);
 		if (frame->data_len < frame->pkt_len)
 			memcpy(out, packet_of(frame)->external, frame->pkt_len - frame->data_len);
