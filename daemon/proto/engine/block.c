@@ -4,6 +4,8 @@
 #include "proto/engine/block_data.h"
 #include "proto/engine/hop.h"
 
+#define SHORT_BLOCK_BYTES 2048
+
 /* A record of another call is left where it is; lane 0 is about to report the disagreement. */
 static const struct wire_record *
 peek(struct lane *lane, const struct block *block, uint32_t node, enum stream_id stream)
@@ -23,6 +25,13 @@ send_zero_copy(struct lane *lane, const struct block *block)
 		entry = zero_copy_add(&lane->zero_copy, block->record.op, block->record.column);
 	}
 	if (entry != NULL) {
+		uint32_t fetched =
+			block->record.bytes <= SHORT_BLOCK_BYTES ? block->record.bytes : 0;
+
+		/* The transport copies it soon, and a short copy waits for each line in turn. */
+		for (uint32_t at = 0; at < fetched; at += IPC_CACHE_LINE) {
+			__builtin_prefetch(lane->inputs[0] + at, 0, 2);
+		}
 		link_send_zero_copy(&lane->links[block->route->owner], STREAM_UP, &block->record,
 				    lane->inputs[0], entry);
 	}
