@@ -10,8 +10,11 @@
 #define PARK_AFTER_NS (10 * NS_PER_MS)
 #define PARKED_TIMER_NS (4 * NS_PER_MS) /* their deadlines are rounded up, and so come together */
 #define SEARCH_LANES 64
-/* For each parked lane. Searches that find nothing then take about 1% of the lcore. */
-#define SEARCH_INTERVAL_NS (4 * NS_PER_US)
+/*
+ * For each parked lane. Searches that find nothing then take under 0.5% of the lcore. A lane seldom
+ * waits for one, since a packet from any other host wakes it too.
+ */
+#define SEARCH_INTERVAL_NS (16 * NS_PER_US)
 #define FULL_SEARCH_INTERVAL_NS (100 * NS_PER_US)
 
 static void
