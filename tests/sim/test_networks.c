@@ -119,6 +119,7 @@ idle_groups_cost_nothing(void)
 		CU_ASSERT(core->queues[0].held == 0 && core->worker.rails[0].commons.lent == 0);
 		CU_ASSERT(core->worker.parked_count + core->worker.awake_count == ARRAY_SIZE(jobs));
 		CU_ASSERT(core->worker.awake_count <= 4);
+		CU_ASSERT(node->daemon->control.self.is_quiet);
 	}
 	cluster_close(cluster);
 }

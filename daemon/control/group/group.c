@@ -395,7 +395,7 @@ bool
 group_has_timers(const struct group *group)
 {
 	return group->state != GROUP_RUNNING || group->with_switch != NULL ||
-	       group->layout->rails != NULL || group->layout->has_takeover ||
+	       group->layout->rails != NULL || group->layout->nodes > group->layout->hosts ||
 	       group->late.timeout.error.code != 0 || nodes_have_losses(&group->nodes);
 }
 

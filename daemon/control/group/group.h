@@ -84,7 +84,7 @@ struct group_event {
 /* Returns false if the event is a message that makes no sense. */
 bool group_handle(struct group *group, const struct group_event *event);
 
-/* Whether a tick can do more than ranks_beat(). */
+/* Whether a tick can do more than ranks_beat(), besides looking for aggregators. */
 bool group_has_timers(const struct group *group);
 
 /* Ends the group on every node, unless it can do without this one. The first failure stands. */

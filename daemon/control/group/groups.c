@@ -330,7 +330,7 @@ groups_tick(struct groups *groups)
 	struct self *self = groups->services.peers->self;
 	struct group *group;
 
-	if (!self->is_quiet) {
+	if (!self->is_quiet || self->settings->aggregator.use_count > 0) {
 		tell_members(groups, NULL, &(struct member_event){.type = MEMBER_ON_TICK});
 		tell_groups(groups, &(struct group_event){.type = GROUP_ON_TICK});
 		self->is_quiet = !have_timers(groups);
