@@ -121,5 +121,5 @@ ROWS = [
     _incast(16, 1, 1500, 8 * MIB),
     _incast(16, 100, 1500, BUCKET),
     _incast(64, 100, 1500, 8 * MIB),
-    _incast(256, 100, 1500, 8 * MIB),  # takes 13 GiB
+    _incast(256, 100, 1500, BUCKET),  # takes 14 GiB and 12 minutes
 ]
