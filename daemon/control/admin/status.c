@@ -22,8 +22,7 @@ describe_port(const struct admin *admin, const struct transport_info *info,
 	      const struct transport_stats *stats)
 {
 	char address[ENDPOINT_TEXT_BYTES], notes[sizeof(info->steering_notes)],
-		device[sizeof(info->device)], firmware[sizeof(info->firmware)],
-		mac[MAC_TEXT_BYTES];
+		device[sizeof(info->device)], firmware[sizeof(info->firmware)], mac[MAC_TEXT_BYTES];
 	json_t *port;
 
 	if (admin->self->transport == NULL) {

@@ -11,7 +11,8 @@
 #define MAC_BROADCAST UINT64_C(0xffffffffffff)
 
 /* The text lasts until the end of the block. */
-#define MAC_TEXT(mac) text_of_mac(mac_store((uint8_t[MAC_BYTES]){0}, mac), (char[MAC_TEXT_BYTES]){0})
+#define MAC_TEXT(mac)                                                                              \
+	text_of_mac(mac_store((uint8_t[MAC_BYTES]){0}, mac), (char[MAC_TEXT_BYTES]){0})
 #define IP_TEXT(ip) text_of_ip(ip, (char[IP_TEXT_BYTES]){0})
 
 static inline uint64_t

@@ -111,7 +111,7 @@ class Calls:
         except sml.Error as error:
             raise backend_error(error) from None
         self._sequence_number += 1
-        work = FinishedWork()
+        work: Work = FinishedWork()
         work.outputs = [output]
         return work
 
