@@ -13,6 +13,13 @@
 #define CLAMP(value, low, high) MIN(MAX(value, low), high)
 #define CONTAINER_OF(pointer, type, field) ((type *)((char *)(pointer)-offsetof(type, field)))
 
+/* Numbers that lie close together give results that lie far apart. */
+static inline uint64_t
+hash_below(uint64_t number, uint64_t limit)
+{
+	return (uint64_t)((__uint128_t)(number * HASH_MULTIPLIER) * limit >> 64);
+}
+
 /* The body may remove the item, and only that. */
 #define LIST_FOREACH_SAFE(item, head, field, next)                                                 \
 	for ((item) = LIST_FIRST(head); (item) != NULL && ((next) = LIST_NEXT(item, field), true); \

@@ -139,6 +139,24 @@ a_racks_aggregator_relieves_its_hosts(void)
 }
 
 static void
+a_large_group_joins_through_a_short_queue(void)
+{
+	struct cluster *cluster = open_site((struct site){2, 20, 10000, .mtu = 1500});
+	struct job *job = script_job(cluster, "job", cluster->node_count);
+	uint64_t start_ns = cluster_now_ns(cluster);
+
+	cluster->conditions.uplink_mbps = 1000;
+	cluster->conditions.queue_packets = 4;
+	workload_repeat(&job->workload, job->layout, ALLREDUCE, 0, 1, &cluster->random);
+	cluster_start(cluster);
+	job_start(job);
+	job_run_to(job, 0);
+	CU_ASSERT(cluster_now_ns(cluster) - start_ns < 2 * NS_PER_S);
+	cluster->conditions.queue_packets = 256;
+	script_finish(job);
+}
+
+static void
 an_older_daemon_is_refused_with_the_reason(void)
 {
 	for (uint32_t old = 0; old < 2; old++) {
@@ -216,6 +234,7 @@ main(int argc, char **argv)
 	CU_TestInfo tests[] = {TEST(one_copy_of_a_sum_crosses_each_uplink),
 			       TEST(only_sums_need_the_setting),
 			       TEST(a_racks_aggregator_relieves_its_hosts),
+			       TEST(a_large_group_joins_through_a_short_queue),
 			       TEST(an_older_daemon_is_refused_with_the_reason),
 			       TEST(ranks_must_agree_on_the_setting),
 			       TEST(small_operations_are_faster_in_a_tree),

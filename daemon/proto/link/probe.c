@@ -22,16 +22,27 @@ probe_start(struct link *link)
 	link->probe_ns = link->proved ? NEVER : now_ns;
 }
 
+static uint64_t
+round_ns(const struct link *link)
+{
+	const struct lane_setup *setup = link->set->setup;
+	const struct group_layout *layout = setup->layout;
+	/* Busy hosts answer late, so rounds are rare until the time is running out. */
+	bool urgent = link->set->now_ns - link->waiting_ns >= setup->path_timeout_ns / 2;
+	uint64_t wait_ns = MIN(layout->nodes * ROUND_NS_PER_NODE << 2 * MIN(link->probe_rounds, 8),
+			       setup->path_timeout_ns / (urgent ? 40 : 8));
+	uint64_t seed = link->set->now_ns + (uint64_t)layout->self * layout->nodes + link->node;
+
+	/* All pairs start together, and in step they would overflow an uplink in every round. */
+	return group_is_large(layout) ? wait_ns / 2 + hash_below(seed, wait_ns) : wait_ns;
+}
+
 void
 probe_send(struct link *link)
 {
-	const struct lane_setup *setup = link->set->setup;
 	uint32_t passed = link->passed_bytes;
-	uint64_t wait_ns = setup->layout->nodes * ROUND_NS_PER_NODE
-			   << 2 * MIN(link->probe_rounds, 8);
-	/* Busy hosts answer late, so rounds are rare until the time is running out. */
-	bool urgent = link->set->now_ns - link->waiting_ns >= setup->path_timeout_ns / 2;
 
+	link->probe_ns = link->set->now_ns + round_ns(link);
 	transmit_empty(link, PACKET_PROBE, 0, link->packet_bytes);
 	if (link->probe_rounds++ >= FULL_SIZE_ROUNDS && passed == 0) {
 		transmit_empty(link, PACKET_PROBE, 0, sizeof(struct wire_header));
@@ -40,8 +51,6 @@ probe_send(struct link *link)
 	for (uint32_t step = 1; passed > 0 && passed + step < link->packet_bytes; step *= 2) {
 		transmit_empty(link, PACKET_PROBE, 0, passed + step);
 	}
-	link->probe_ns =
-		link->set->now_ns + MIN(wait_ns, setup->path_timeout_ns / (urgent ? 40 : 8));
 }
 
 void

@@ -23,8 +23,7 @@ rotation_crowd(struct rotation *rotation, const struct group_layout *layout, uin
 		rotation->losses = 0;
 	} else if (rotation->losses >= LOSSES_BEFORE_MOVING) {
 		/* The last of a bunch of hosts finds every queue full, round after round. */
-		rotation->last_served =
-			(uint32_t)(((now_ns + layout->self) * HASH_MULTIPLIER) >> 40) % nodes;
+		rotation->last_served = (uint32_t)hash_below(now_ns + layout->self, nodes);
 		rotation->moved_until_ns = now_ns + SETTLING_ROUND_TRIPS * rtt_ns;
 	}
 	rotation->crowded_until_ns = now_ns + 2 * round_ns + rtt_ns;
