@@ -131,8 +131,12 @@ run(struct recipe recipe, const struct pass *shared)
 	for (; first + UNROLL * lanes <= pass.count; first += UNROLL * lanes) {
 		step(recipe, &pass, (struct span){first, UNROLL, lanes});
 	}
-	for (; first < pass.count; first += lanes) {
-		step(recipe, &pass, (struct span){first, 1, MIN(lanes, pass.count - first)});
+	/* A block seldom ends with a whole step, and a partly filled vector is slow to move. */
+	for (; first + lanes <= pass.count; first += lanes) {
+		step(recipe, &pass, (struct span){first, 1, lanes});
+	}
+	if (first < pass.count) {
+		step(recipe, &pass, (struct span){first, 1, pass.count - first});
 	}
 }
 
