@@ -51,6 +51,21 @@ free_chunk(struct rte_mempool_memhdr *chunk, void *unused)
 	free(chunk->addr);
 }
 
+void *
+pool_alloc_ordinary(size_t bytes, int numa_node)
+{
+	size_t whole_bytes = roundup(bytes, TRANSPARENT_HUGEPAGE_BYTES);
+	void *memory = aligned_alloc(TRANSPARENT_HUGEPAGE_BYTES, whole_bytes);
+
+	if (memory == NULL)
+		return NULL;
+	madvise(memory, whole_bytes, MADV_HUGEPAGE);
+	if (numa_node >= 0 && numa_node < LONG_BIT)
+		syscall(SYS_mbind, memory, whole_bytes, MPOL_PREFERRED,
+			&(unsigned long){1UL << numa_node}, LONG_BIT + 1, 0);
+	return memory;
+}
+
 /*
  * Without hugetlbfs, DPDK's own memory is in small pages. When no hardware reads the buffers they
  * can be anywhere, and transparent hugepages make them faster both to set up and to use.
@@ -60,15 +75,10 @@ populate_from_ordinary_memory(struct rte_mempool *mempool, int numa_node)
 {
 	size_t object_bytes = mempool->header_size + mempool->elt_size + mempool->trailer_size;
 	size_t bytes = roundup(object_bytes * mempool->size, TRANSPARENT_HUGEPAGE_BYTES);
-	char *memory = aligned_alloc(TRANSPARENT_HUGEPAGE_BYTES, bytes);
+	char *memory = pool_alloc_ordinary(bytes, numa_node);
 
 	if (memory == NULL)
 		return -ENOMEM;
-	madvise(memory, bytes, MADV_HUGEPAGE);
-	/* Otherwise it lies where the control thread runs, which is near the first NIC only. */
-	if (numa_node >= 0 && numa_node < LONG_BIT)
-		syscall(SYS_mbind, memory, bytes, MPOL_PREFERRED,
-			&(unsigned long){1UL << numa_node}, LONG_BIT + 1, 0);
 	return rte_mempool_populate_iova(mempool, memory, RTE_BAD_IOVA, bytes, free_chunk, NULL);
 }
 

@@ -28,6 +28,12 @@ struct pool {
 int pool_create(struct pool *pool, const struct nic_config *config, bool copies, int numa_node,
 		struct error *error);
 
+/*
+ * In transparent hugepages, for free(). Without a NUMA node, each lies near the thread that touches
+ * it first.
+ */
+void *pool_alloc_ordinary(size_t bytes, int numa_node);
+
 /* A packet is its mbuf's private area. */
 static inline struct packet *
 packet_of(struct rte_mbuf *mbuf)

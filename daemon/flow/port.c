@@ -4,7 +4,6 @@
 #include "util/alloc.h"
 #include "util/util.h"
 
-#include <rte_random.h>
 #include <rte_rcu_qsbr.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
@@ -78,8 +77,8 @@ alloc_packet(struct transport_queue *base)
 }
 
 /* A device that copies holds no frame, so with none waiting the mbuf need not even be read. */
-static void
-free_packet(struct transport_queue *base, struct packet *packet)
+void
+port_free_packet(struct transport_queue *base, struct packet *packet)
 {
 	const struct port_queue *queue = (struct port_queue *)base;
 
@@ -223,10 +222,10 @@ hand_over(struct port_queue *queue, struct packet **packets, uint32_t count)
 	}
 }
 
-static uint32_t
-receive(struct transport_queue *base, struct packet **packets, uint64_t now_ns, bool *saw_frames)
+uint32_t
+port_receive(struct port_queue *queue, struct packet **packets, uint32_t room, uint64_t now_ns,
+	     bool *saw_frames)
 {
-	struct port_queue *queue = (struct port_queue *)base;
 	const struct port *port = queue->port;
 	uint32_t lcores = port->config.lcores;
 	struct rte_mbuf *frames[TRANSPORT_BURST];
@@ -235,23 +234,21 @@ receive(struct transport_queue *base, struct packet **packets, uint64_t now_ns, 
 
 	queue->now_ns = now_ns;
 	if (lcores > 1)
-		count = rte_ring_sc_dequeue_burst(queue->inbox, (void **)packets,
-						  TRANSPORT_BURST / 2, NULL);
+		count = rte_ring_sc_dequeue_burst(queue->inbox, (void **)packets, (room + 1) / 2,
+						  NULL);
 	if (enter(queue)) {
-		frame_count = port->receive_burst(queue, frames, TRANSPORT_BURST - count);
+		frame_count = port->receive_burst(queue, frames, room - count);
 		capture_frames(queue, frames, frame_count, false);
 		leave(queue);
 	} else if (port->let_go != NULL) {
 		port->let_go(queue);
 	}
-	*saw_frames = count + frame_count > 0;
+	*saw_frames |= count + frame_count > 0;
 	frame_count = port->accept(queue, frames, frame_count);
 	for (uint32_t i = 0; i < frame_count; i++) {
 		struct packet *packet = packet_of(frames[i]);
 
-		if (unlikely(port->loss_threshold != 0) &&
-		    rte_rand() >> 32 < port->loss_threshold) {
-			QUEUE_COUNT(queue, rx_test_dropped, 1);
+		if (port_drops_for_test(queue)) {
 			rte_pktmbuf_free(frames[i]);
 		} else if (likely(lcores == 1 || packet->lane % lcores == queue->index)) {
 			packets[count++] = packet;
@@ -260,12 +257,20 @@ receive(struct transport_queue *base, struct packet **packets, uint64_t now_ns, 
 		}
 	}
 	hand_over(queue, others, other_count);
-	port_flush(base);
+	port_flush(&queue->base);
 	for (uint32_t i = 0; i < count; i++)
 		bytes += mbuf_of(packets[i])->pkt_len;
 	QUEUE_COUNT(queue, rx_packets, count);
 	QUEUE_COUNT(queue, rx_bytes, bytes);
 	return count;
+}
+
+static uint32_t
+receive(struct transport_queue *base, struct packet **packets, uint64_t now_ns, bool *saw_frames)
+{
+	*saw_frames = false;
+	return port_receive((struct port_queue *)base, packets, TRANSPORT_BURST, now_ns,
+			    saw_frames);
 }
 
 bool
@@ -412,7 +417,7 @@ port_create(size_t bytes, const struct transport_ops *ops, const struct nic_conf
 	port->ops.drain_capture = drain_capture;
 	port->ops.stop_capture = stop_capture;
 	port->ops.alloc = alloc_packet;
-	port->ops.free = free_packet;
+	port->ops.free = port_free_packet;
 	port->ops.receive = receive;
 	port->ops.flush = port_flush;
 	port->ops.wake_fd = wake_fd;
@@ -470,6 +475,7 @@ port_destroy(struct port *port)
 		rte_ring_free(port->queues[i].inbox);
 		free(port->queues[i].backlog);
 		free(port->queues[i].trains);
+		free(port->queues[i].reader);
 	}
 	rte_mempool_free(port->pool.mempool);
 	free(port);

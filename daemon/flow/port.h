@@ -9,6 +9,7 @@
 #include "flow/pool.h"
 #include "util/counter.h"
 
+#include <rte_random.h>
 #include <stdalign.h>
 
 #define PORT_MAX_BURST (2 * TRANSPORT_BURST)
@@ -27,7 +28,8 @@ struct port_queue {
 	uint32_t waiting;	   /* how many */
 	uint32_t stalled;	   /* how many of them the last flush left */
 	uint32_t unflushed_cost;   /* in bytes */
-	struct trains *trains;	   /* or NULL */
+	struct trains *trains;	   /* or NULL, as is the next */
+	struct train_reader *reader;
 	bool has_open_trains;
 	counter counters[sizeof(struct queue_stats) / sizeof(uint64_t)];
 
@@ -101,6 +103,23 @@ void port_pause(struct port *port);
 void port_wake(struct port_queue *queue);
 
 /* ---- The queue's own lcore ---- */
+
+/* The transport's receive, for up to `room` datagrams. It only ever sets *saw_frames. */
+uint32_t port_receive(struct port_queue *queue, struct packet **packets, uint32_t room,
+		      uint64_t now_ns, bool *saw_frames);
+void port_free_packet(struct transport_queue *base, struct packet *packet);
+
+/* Whether testing.loss_percent takes the next datagram. If so, it has been counted. */
+static inline bool
+port_drops_for_test(struct port_queue *queue)
+{
+	uint64_t threshold = queue->port->loss_threshold;
+
+	if (likely(threshold == 0) || rte_rand() >> 32 >= threshold)
+		return false;
+	QUEUE_COUNT(queue, rx_test_dropped, 1);
+	return true;
+}
 
 /* Takes the frames, which stay together. What a full device does not take is retried at each flush
  * and receive. */

@@ -133,7 +133,7 @@ struct transport_ops {
 
 	/* ---- The queue's own lcore ---- */
 
-	/* NULL if none is free. As in received ones, data lies 42 bytes past a multiple of 32. */
+	/* NULL if none is free. Its data lies 42 bytes past a multiple of 32. */
 	struct packet *(*alloc)(struct transport_queue *queue);
 	void (*free)(struct transport_queue *queue, struct packet *packet);
 

@@ -177,6 +177,41 @@ any_mix_of_sizes_arrives_with_its_lane_and_its_ecn_mark(void)
 	deliver_random_sizes(2);
 }
 
+/* Long trains are lent until the reader's buffers run out, and copied from then on. */
+static void
+packets_that_are_kept_stay_intact(void)
+{
+	static struct packet *kept[MOST][TRANSPORT_BURST];
+	const uint32_t length = 8;
+	struct pollfd wake = {queue->ops->wake_fd(queue), POLLIN, 0};
+	uint32_t lent = 0;
+	bool saw_frames;
+
+	for (uint32_t train = 0; train < MOST; train++) {
+		for (uint32_t i = 0; i < length; i++) {
+			struct packet *packet = queue->ops->alloc(queue);
+
+			packet->bytes = FULL;
+			memcpy(packet->data, pattern + train + i, FULL);
+			queue->ops->send(queue, packet, &(struct destination){paths[0], 0, 0},
+					 true);
+			queue->ops->free(queue, packet);
+		}
+		queue->ops->flush(queue);
+		require(poll(&wake, 1, 20000) == 1 &&
+			queue->ops->receive(queue, kept[train], clock_now_ns(), &saw_frames) ==
+				length);
+		lent += kept[train][1]->data == kept[train][0]->data + FULL;
+	}
+	CU_ASSERT(lent > 0 && lent < MOST);
+	for (uint32_t n = 0; n < MOST * length; n++) {
+		struct packet *packet = kept[n / length][n % length];
+
+		CU_ASSERT(!memcmp(packet->data, pattern + n / length + n % length, FULL));
+		queue->ops->free(queue, packet);
+	}
+}
+
 static void
 note_frame(void *context, const struct captured_frame *frame)
 {
@@ -244,7 +279,7 @@ an_address_without_a_route_is_named(void)
 RUN_TESTS(TEST(it_opens_on_free_ports_of_every_address),
 	  TEST(datagrams_of_one_size_travel_as_trains),
 	  TEST(any_mix_of_sizes_arrives_with_its_lane_and_its_ecn_mark),
-	  TEST(a_capture_has_the_headers_of_each_family),
+	  TEST(packets_that_are_kept_stay_intact), TEST(a_capture_has_the_headers_of_each_family),
 	  TEST(a_kernel_that_refuses_trains_gets_single_datagrams),
 	  TEST(a_small_socket_buffer_holds_what_it_promises),
 	  TEST(an_address_without_a_route_is_named))

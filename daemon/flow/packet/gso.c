@@ -2,23 +2,17 @@
 #include "flow/packet/gso.h"
 
 #include "flow/inet/datapath.h"
+#include "flow/train_reader.h"
 #include "util/util.h"
 
 #include <linux/if_ether.h>
 #include <linux/if_packet.h>
-#include <linux/virtio_net.h>
 
 #ifndef VIRTIO_NET_HDR_GSO_UDP_L4
 #define VIRTIO_NET_HDR_GSO_UDP_L4 5
 #endif
 
 #define UDP_CHECKSUM_OFFSET 6
-
-/* What stands in front of a train's payloads. */
-struct train_header {
-	struct virtio_net_hdr vnet;
-	uint8_t frame[FRAME_HEADER_BYTES];
-};
 
 static uint8_t *
 data_of(const struct rte_mbuf *frame)
@@ -27,12 +21,10 @@ data_of(const struct rte_mbuf *frame)
 }
 
 void
-gso_init(struct gso_queue *queue, int socket, bool has_vnet_header, const struct inet_port *inet)
+gso_init(struct gso_queue *queue, int socket, bool has_vnet_header)
 {
-	queue->inet = inet;
 	queue->socket = socket;
 	queue->has_vnet_header = has_vnet_header;
-	train_reader_init(&queue->reader, &inet->port);
 }
 
 static void
@@ -99,58 +91,70 @@ gso_write_headers(struct port_queue *queue, struct rte_mbuf *frame, bool sent)
 
 /* A train's headers are checked once, for all its datagrams. Anything else stays one frame. */
 static void
-cut_up(struct gso_queue *queue, struct train_header *header, uint32_t bytes)
+take_frame(struct gso_queue *gso, struct port_queue *queue, const uint8_t *payload, uint32_t bytes)
 {
-	struct train_reader *reader = &queue->reader;
+	struct train_header *header = &gso->received;
 	struct frame whole = {header->frame, FRAME_HEADER_BYTES + bytes, 0, true};
 	bool is_train = header->vnet.gso_type != VIRTIO_NET_HDR_GSO_NONE;
 	struct frame_contents contents = {0};
-	/* Either flag means that a NIC checked it, or that it never left the machine. */
-	uint64_t flags = header->vnet.flags != 0 ? RTE_MBUF_F_RX_L4_CKSUM_GOOD : 0;
 
-	if (is_train && (!frame_is_plain_udp(header->frame) ||
-			 frame_parse(&queue->inet->local, &whole, &contents) != FRAME_DATAGRAM))
-		return;
-	train_split(reader, NULL, bytes, is_train ? header->vnet.gso_size : bytes,
-		    &contents.packet);
-	for (uint32_t i = 0; i < reader->filled; i++) {
-		memcpy(data_of(reader->frames[i]), header->frame, FRAME_HEADER_BYTES);
-		reader->frames[i]->ol_flags = is_train ? FRAME_IS_PARSED : flags;
-	}
+	if (!is_train || (frame_is_plain_udp(header->frame) &&
+			  frame_parse(&((struct inet_port *)queue->port)->local, &whole,
+				      &contents) == FRAME_DATAGRAM))
+		train_arrive(queue,
+			     &(struct arrival){payload, bytes,
+					       is_train ? header->vnet.gso_size : bytes,
+					       FRAME_HEADER_BYTES, is_train, contents.packet});
 }
 
-/* Returns false when the socket, or the pool, is empty. */
+/* Returns false when the socket is empty. */
 static bool
-refill(struct gso_queue *queue)
+read_frame(struct gso_queue *gso, struct port_queue *queue)
 {
 	alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(struct tpacket_auxdata))];
-	struct train_header header;
-	struct iovec vectors[TRAIN_MAX_FRAMES + 2];
+	struct iovec vectors[] = {{&gso->received, sizeof(gso->received)},
+				  {train_room(queue), TRAIN_ROOM_BYTES}};
+	struct msghdr message = {.msg_iov = vectors,
+				 .msg_iovlen = ARRAY_SIZE(vectors),
+				 .msg_control = control,
+				 .msg_controllen = sizeof(control)};
+	ssize_t bytes = recvmsg(gso->socket, &message, 0);
 	struct tpacket_auxdata tag;
-	struct msghdr message = {
-		.msg_iov = vectors, .msg_control = control, .msg_controllen = sizeof(control)};
-	ssize_t bytes;
 
-	if (!train_restock(&queue->reader))
-		return false;
-	vectors[0] = (struct iovec){&header, sizeof(header)};
-	message.msg_iovlen = 1 + train_lay_out(&queue->reader, vectors + 1);
-	bytes = recvmsg(queue->socket, &message, 0);
 	if (bytes < 0)
 		return false;
 	memcpy(&tag, CMSG_DATA((struct cmsghdr *)control), sizeof(tag));
-	if (bytes >= (ssize_t)sizeof(header) && (tag.tp_vlan_tci & RTE_ETHER_MAX_VLAN_ID) == 0)
-		cut_up(queue, &header, (uint32_t)(bytes - sizeof(header)));
+	if (bytes >= (ssize_t)sizeof(gso->received) && !(message.msg_flags & MSG_TRUNC) &&
+	    (tag.tp_vlan_tci & RTE_ETHER_MAX_VLAN_ID) == 0)
+		take_frame(gso, queue, vectors[1].iov_base,
+			   (uint32_t)(bytes - sizeof(gso->received)));
 	return true;
 }
 
-uint16_t
-gso_receive(struct gso_queue *queue, struct rte_mbuf **frames, uint16_t room)
+static void
+complete_frame(const struct train_header *header, struct rte_mbuf *frame)
 {
-	uint32_t count = train_take(&queue->reader, frames, room);
+	memcpy(data_of(frame), header->frame, FRAME_HEADER_BYTES);
+	if (header->vnet.gso_type != VIRTIO_NET_HDR_GSO_NONE)
+		frame->ol_flags = FRAME_IS_PARSED;
+	else if (header->vnet.flags != 0) /* a NIC checked it, or it never left the machine */
+		frame->ol_flags = RTE_MBUF_F_RX_L4_CKSUM_GOOD;
+}
+
+uint16_t
+gso_receive(struct gso_queue *gso, struct port_queue *queue, struct rte_mbuf **frames,
+	    uint16_t room)
+{
+	uint32_t count = 0;
 
 	/* Bounded, so that a flood of invalid frames cannot hold the lcore. */
-	for (uint32_t reads = 0; count < room && reads < room && refill(queue); reads++)
-		count += train_take(&queue->reader, frames + count, room - count);
-	return (uint16_t)count;
+	for (uint32_t reads = 0;; reads++) {
+		uint32_t end = count + train_copy_out(queue, frames + count, room - count);
+
+		for (; count < end; count++)
+			complete_frame(&gso->received, frames[count]);
+		if (count == room || reads == room || train_is_pending(queue) ||
+		    !read_frame(gso, queue))
+			return (uint16_t)count;
+	}
 }

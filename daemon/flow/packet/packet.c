@@ -3,6 +3,7 @@
 #include "flow/inet/datapath.h"
 #include "flow/packet/gso.h"
 #include "flow/packet/socket.h"
+#include "flow/train_reader.h"
 
 #define DRIVER "net_af_packet"
 
@@ -34,7 +35,7 @@ receive_burst(struct port_queue *queue, struct rte_mbuf **frames, uint16_t room)
 	if (queue->index >= self->options.sockets)
 		return 0;
 	if (self->options.gso)
-		return gso_receive(&lcore->gso, frames, room);
+		return gso_receive(&lcore->gso, queue, frames, room);
 	return socket_read_ring(&lcore->socket, queue->port->pool.mempool, frames, room);
 }
 
@@ -147,8 +148,10 @@ open_port(const struct nic_config *config, struct transport **transport, struct 
 			return error->code;
 	for (uint32_t i = 0; i < config->lcores; i++)
 		gso_init(&self->lcores[i].gso, self->lcores[i % options->sockets].socket.fd,
-			 options->gso, inet);
+			 options->gso);
 	trains_enable(port);
+	if (options->gso)
+		train_readers_enable(port);
 	inet->local.accepts_unfinished_checksums = true;
 	port->receive_burst = receive_burst;
 	port->send_burst = send_burst;

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "flow/udp/queues.h"
 
+#include "flow/train_reader.h"
 #include "util/alloc.h"
 #include "util/util.h"
 
@@ -35,9 +36,8 @@ struct udp_lcore {
 	struct mmsghdr messages[BATCH];
 	union socket_address sources[BATCH];
 	struct control controls[BATCH];
-	struct iovec vectors[TRAIN_MAX_FRAMES + 1];
-	struct train_reader reader;
-	uint8_t staging[BATCH][UINT16_MAX + 1]; /* only what is touched becomes resident */
+	struct iovec vectors[BATCH];
+	uint8_t staging[BATCH][TRAIN_ROOM_BYTES]; /* only what is touched becomes resident */
 };
 
 static struct udp_port *
@@ -53,16 +53,13 @@ envelope_of(const struct rte_mbuf *frame)
 }
 
 /* A frame's bounds take in the headers that it has on the wire, for the counters and a capture. */
-static void
-count_headers(struct rte_mbuf *frame, const union socket_address *peer)
+static uint32_t
+header_bytes(const union socket_address *peer)
 {
 	bool is_ipv6 =
 		peer->any.sa_family == AF_INET6 && !IN6_IS_ADDR_V4MAPPED(&peer->in6.sin6_addr);
-	struct packet *packet = packet_of(frame);
 
-	frame_set_bounds(frame,
-			 packet->data - FRAME_HEADER_BYTES - (is_ipv6 ? IPV6_EXTRA_BYTES : 0),
-			 packet);
+	return FRAME_HEADER_BYTES + (is_ipv6 ? IPV6_EXTRA_BYTES : 0);
 }
 
 static void
@@ -76,7 +73,7 @@ send_packet(struct transport_queue *base, struct packet *packet, const struct de
 
 	*envelope = (struct envelope){path->address, (uint8_t)to->lane};
 	envelope->peer.in.sin_port = htons(ntohs(path->address.in.sin_port) + to->lane);
-	count_headers(frame, &path->address);
+	frame_set_bounds(frame, packet->data - header_bytes(&path->address), packet);
 	frame->data_len -= packet->external_bytes;
 	if (keep)
 		rte_mbuf_refcnt_update(frame, 1);
@@ -173,8 +170,8 @@ send_burst(struct port_queue *queue, struct rte_mbuf **frames, uint16_t count)
 }
 
 /*
- * Reads from the next socket that has something. A train is worth a call of its own, and lands in
- * its frames. Where datagrams come alone, a batch of them is read and then copied.
+ * Reads from the next socket that has something. A train is worth a call of its own, and can then
+ * be lent. Where datagrams come alone, a batch of them is read and then copied.
  */
 static bool
 read_messages(struct port_queue *queue, struct udp_lcore *lcore)
@@ -187,80 +184,78 @@ read_messages(struct port_queue *queue, struct udp_lcore *lcore)
 	if (lcore->streak % MAX_STREAK == 0 && epoll_wait(queue->epoll_fd, &ready, 1, 0) != 1)
 		return false;
 	for (uint32_t i = 0; i < wanted; i++) {
-		lcore->vectors[i] = (struct iovec){lcore->staging[i], sizeof(lcore->staging[i])};
-		lcore->messages[i].msg_hdr = (struct msghdr){
-			.msg_name = &lcore->sources[i],
-			.msg_namelen = sizeof(lcore->sources[i]),
-			.msg_iov = &lcore->vectors[i],
-			.msg_iovlen =
-				wanted > 1 ? 1 : train_lay_out(&lcore->reader, lcore->vectors),
-			.msg_control = &lcore->controls[i],
-			.msg_controllen = sizeof(lcore->controls[i])};
+		lcore->vectors[i] = (struct iovec){
+			wanted > 1 ? lcore->staging[i] : train_room(queue), TRAIN_ROOM_BYTES};
+		lcore->messages[i].msg_hdr =
+			(struct msghdr){.msg_name = &lcore->sources[i],
+					.msg_namelen = sizeof(lcore->sources[i]),
+					.msg_iov = &lcore->vectors[i],
+					.msg_iovlen = 1,
+					.msg_control = &lcore->controls[i],
+					.msg_controllen = sizeof(lcore->controls[i])};
 	}
 	lcore->lane = (uint8_t)ready.data.u32;
 	count = recvmmsg(self_of(queue)->sockets.fds[lcore->lane], lcore->messages, wanted, 0,
 			 NULL);
 	lcore->next = 0;
 	lcore->count = (uint32_t)MAX(count, 0);
-	lcore->streak = count > 0 && lcore->messages[0].msg_len > lcore->reader.max_payload
+	lcore->streak = count > 0 && lcore->messages[0].msg_len > queue->port->config.port.mtu
 				? lcore->streak + 1
 				: 0;
 	return count > 0;
 }
 
 static void
-cut_up(struct port_queue *queue, struct udp_lcore *lcore, struct mmsghdr *received)
+take_message(struct port_queue *queue, struct udp_lcore *lcore, struct mmsghdr *received)
 {
 	struct msghdr *message = &received->msg_hdr;
-	const union socket_address *source = message->msg_name;
-	struct train_reader *reader = &lcore->reader;
-	struct packet model = {.lane = lcore->lane};
-	uint32_t size = received->msg_len;
+	struct arrival arrival = {.data = message->msg_iov->iov_base,
+				  .bytes = received->msg_len,
+				  .size = received->msg_len,
+				  .header_bytes = header_bytes(message->msg_name),
+				  .is_checked = true,
+				  .model.lane = lcore->lane};
 
 	for (struct cmsghdr *header = CMSG_FIRSTHDR(message); header != NULL;
 	     header = CMSG_NXTHDR(message, header)) {
 		const void *value = CMSG_DATA(header);
 
 		if (header->cmsg_level == IPPROTO_UDP)
-			size = *(const uint32_t *)value;
+			arrival.size = *(const uint32_t *)value;
 		else if (header->cmsg_level == IPPROTO_IP)
-			model.ecn = *(const uint8_t *)value & ECN_CE;
+			arrival.model.ecn = *(const uint8_t *)value & ECN_CE;
 		else
-			model.ecn = *(const int *)value & ECN_CE;
+			arrival.model.ecn = *(const int *)value & ECN_CE;
 	}
-	if (size < received->msg_len)
+	if (arrival.size < arrival.bytes)
 		lcore->singles = 0;
-	else if (size > reader->max_payload / 2 && lcore->singles < BATCH)
+	else if (arrival.size > queue->port->config.port.mtu / 2 && lcore->singles < BATCH)
 		lcore->singles++;
 	/* An empty datagram comes from a peer's kernel_ask_neighbour(). */
-	if (received->msg_len == 0) {
+	if (arrival.bytes == 0)
 		QUEUE_COUNT(queue, rx_foreign, 1);
-		return;
-	}
-	train_split(reader, message->msg_iovlen == 1 ? message->msg_iov->iov_base : NULL,
-		    received->msg_len, size, &model);
-	QUEUE_COUNT(queue, rx_malformed, reader->filled == 0);
-	for (uint32_t i = 0; i < reader->filled; i++) {
-		*envelope_of(reader->frames[i]) = (struct envelope){*source, lcore->lane};
-		count_headers(reader->frames[i], source);
-	}
+	else if (!train_arrive(queue, &arrival))
+		QUEUE_COUNT(queue, rx_malformed, 1);
 }
 
 static int
 receive_burst(struct port_queue *queue, struct rte_mbuf **frames, uint16_t room)
 {
 	struct udp_lcore *lcore = self_of(queue)->lcores[queue->index];
-	uint32_t count = train_take(&lcore->reader, frames, room);
+	uint32_t count = 0;
 
 	/* Bounded, so that a flood of invalid datagrams cannot hold the lcore. */
-	for (uint32_t reads = 0; count < room && reads < room; reads++) {
-		if (!train_restock(&lcore->reader) ||
+	for (uint32_t reads = 0;; reads++) {
+		uint32_t end = count + train_copy_out(queue, frames + count, room - count);
+
+		for (; count < end; count++)
+			*envelope_of(frames[count]) =
+				(struct envelope){lcore->sources[lcore->next - 1], lcore->lane};
+		if (count == room || reads == room || train_is_pending(queue) ||
 		    (lcore->next == lcore->count && !read_messages(queue, lcore)))
-			break;
-		cut_up(queue, lcore, &lcore->messages[lcore->next++]);
-		count += train_take(&lcore->reader, frames + count, room - count);
+			return (int)count;
+		take_message(queue, lcore, &lcore->messages[lcore->next++]);
 	}
-	return (int)count;
 }
 
 /* The kernel does not show the real ones. These have no MACs, and no address that it chose. */
@@ -312,7 +307,6 @@ udp_queues_open(struct udp_port *self, struct error *error)
 
 	for (uint32_t i = 0; i < port->config.lcores; i++) {
 		self->lcores[i] = must_alloc(1, sizeof(struct udp_lcore));
-		train_reader_init(&self->lcores[i]->reader, port);
 		for (uint32_t lane = i; lane < IPC_MAX_LANES; lane += port->config.lcores)
 			if (epoll_ctl(port->queues[i].epoll_fd, EPOLL_CTL_ADD,
 				      self->sockets.fds[lane],
@@ -322,6 +316,7 @@ udp_queues_open(struct udp_port *self, struct error *error)
 						 strerror(errno));
 	}
 	trains_enable(port);
+	train_readers_enable(port);
 	port->ops.send = send_packet;
 	port->ops.arm = arm;
 	port->ops.disarm = disarm;
