@@ -15,10 +15,15 @@
 #define RING_NO_INTERRUPTS 1
 #define DESCRIPTOR_CONTINUES 1
 #define MIN_LENT_BYTES 1024 /* a shorter frame is cheaper to copy */
-#define SHORT_COPY_BYTES 2048
-#define FRAME_ALIGN 32 /* as transport.h promises */
+#define FRAME_ALIGN 32	    /* as in an mbuf */
 /* Freed buffers wait behind a packet that is kept, so they are missing from the pool this long. */
 #define MAX_LOAN_NS (2 * NS_PER_MS)
+
+#ifdef __x86_64__
+#define WITH_WRITE_PREFETCH __attribute__((target("prfchw"))) /* older CPUs ignore it */
+#else
+#define WITH_WRITE_PREFETCH
+#endif
 
 /* The layout of memif 2.0. A client sends at `head` and a server at `tail`. */
 struct descriptor {
@@ -162,9 +167,10 @@ lend(const struct port_queue *queue, struct rte_mbuf *mbuf, uint8_t *data)
 	    packet->data + packet->bytes != data + frame.bytes ||
 	    packet->lane % inet->port.config.lcores != queue->index)
 		return false;
-	packet->own = mempcpy(rte_pktmbuf_mtod(mbuf, void *), data, frame.bytes - packet->bytes);
-	packet->is_lent = true;
 	*packet_of(mbuf) = *packet;
+	packet_of(mbuf)->is_lent = true;
+	packet_of(mbuf)->own =
+		mempcpy(rte_pktmbuf_mtod(mbuf, void *), data, frame.bytes - packet->bytes);
 	mbuf->ol_flags = FRAME_IS_PARSED;
 	rte_mbuf_refcnt_set(mbuf, 2);
 	return true;
@@ -257,15 +263,30 @@ memif_can_send(const struct memif_memory *memory, uint16_t number)
 	return ring->slot_bytes >= MEMIF_SLOT_BYTES && ring->shared->flags & RING_NO_INTERRUPTS;
 }
 
-/* The other CPU has the slot in its cache, and a short copy ends before this one fetches ahead. */
-static void
-prefetch_slot(const struct memif_memory *memory, struct descriptor slot, uint32_t bytes)
+/*
+ * Meanwhile fetches as much of the next copy's two ends, which may be any addresses. Frames are too
+ * short for the CPU's own prefetcher, and the other CPU has the slots in its cache.
+ */
+static WITH_WRITE_PREFETCH void
+copy_ahead(uint8_t *out, const uint8_t *in, uint32_t bytes, const uint8_t *next_out,
+	   const uint8_t *next_in)
 {
-	const uint8_t *data = locate(memory, slot.region, slot.offset, bytes);
+	uint32_t at = 0;
 
-	for (uint32_t at = 0; data != NULL && bytes <= SHORT_COPY_BYTES && at < bytes;
-	     at += RTE_CACHE_LINE_SIZE)
-		rte_prefetch0(data + at);
+	for (; at + RTE_CACHE_LINE_SIZE <= bytes; at += RTE_CACHE_LINE_SIZE) {
+		__builtin_prefetch(next_in + at, 0, 2);
+		__builtin_prefetch(next_out + at, 1);
+		memcpy(out + at, in + at, RTE_CACHE_LINE_SIZE);
+	}
+	memcpy(out + at, in + at, bytes - at);
+}
+
+/* Most of the frame: its external payload, or else all of it. */
+static const uint8_t *
+bulk_of(struct rte_mbuf *frame)
+{
+	return frame->data_len < frame->pkt_len ? packet_of(frame)->external
+						: rte_pktmbuf_mtod(frame, const uint8_t *);
 }
 
 int
@@ -282,15 +303,22 @@ memif_send(const struct memif_memory *memory, uint16_t number, struct rte_mbuf *
 		volatile struct descriptor *slot = &shared->slots[next & (ring->size - 1)];
 		struct rte_mbuf *frame = frames[sent];
 		uint8_t *out = locate(memory, slot->region, slot->offset, frame->pkt_len);
+		uint32_t lead = frame->data_len < frame->pkt_len ? frame->data_len : 0;
+		const uint8_t *next_out = NULL;
 
 		if (out == NULL)
 			break;
-		if (sent + 1 < count && (uint16_t)(next + 1) != end)
-			prefetch_slot(memory, shared->slots[(next + 1) & (ring->size - 1)],
-				      frames[sent + 1]->pkt_len);
-		out = mempcpy(out, rte_pktmbuf_mtod(frame, const void *), frame->data_len);
-		if (frame->data_len < frame->pkt_len)
-			memcpy(out, packet_of(frame)->external, frame->pkt_len - frame->data_len);
+		if (sent + 1 < count && (uint16_t)(next + 1) != end) {
+			struct descriptor after = shared->slots[(next + 1) & (ring->size - 1)];
+
+			next_out = locate(memory, after.region, after.offset, frame->pkt_len);
+		}
+		memcpy(out, rte_pktmbuf_mtod(frame, const void *), lead);
+		if (next_out != NULL)
+			copy_ahead(out + lead, bulk_of(frame), frame->pkt_len - lead,
+				   next_out + lead, bulk_of(frames[sent + 1]));
+		else
+			memcpy(out + lead, bulk_of(frame), frame->pkt_len - lead);
 		slot->flags = 0;
 		slot->bytes = frame->pkt_len;
 	}
