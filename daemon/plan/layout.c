@@ -11,6 +11,7 @@
 #include <string.h>
 
 #define BLOCK_ALIGN 64
+#define RUN_BYTES 15488 /* at MTU 1500, four runs fill a large frame */
 #define RANKS_NAMED 8
 
 struct group_layout *
@@ -158,6 +159,10 @@ group_layout_finish(struct group_layout *layout, struct error *error)
 				      ? GROUP_MAX_BLOCK_BYTES
 				      : (layout->mtu - layout->packet_overhead - SML_HEADER_BYTES) /
 						BLOCK_ALIGN * BLOCK_ALIGN;
+	/* A large group's links have too little credit, and its switches too little room. */
+	layout->longest_run = layout->has_runs && layout->hosts < GROUP_LARGE_NODES
+				      ? MAX(RUN_BYTES / layout->block_bytes, 1)
+				      : 1;
 	layout->node_room =
 		layout->has_takeover ? layout->hosts + GROUP_MAX_AGGREGATORS : layout->nodes;
 	layout->node =

@@ -49,6 +49,7 @@ struct group_layout {
 	uint16_t *host_of_rank;
 	bool has_tree;	    /* FEATURE_TREES */
 	bool has_takeover;  /* FEATURE_TAKEOVER */
+	bool has_runs;	    /* FEATURE_RUNS */
 	bool sums_in_racks; /* as its ranks ask; cleared if there are no racks to sum in */
 	bool sealed;
 	uint8_t seal_key[32];
@@ -64,6 +65,7 @@ struct group_layout {
 	uint32_t most_ranks;	  /* on one host */
 	uint32_t packet_overhead; /* what the MTU holds besides a packet's header and records */
 	uint32_t block_bytes;
+	uint32_t longest_run; /* blocks */
 	uint16_t *ranks_of_host;
 	uint16_t *host_start;	 /* where a host's ranks begin in ranks_by_host */
 	uint16_t *ranks_by_host; /* ascending within a host */

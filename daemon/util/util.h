@@ -20,6 +20,15 @@ hash_below(uint64_t number, uint64_t limit)
 	return (uint64_t)((__uint128_t)(number * HASH_MULTIPLIER) * limit >> 64);
 }
 
+/* Into the second-level cache. The address need not be valid. */
+static inline void
+prefetch_bytes(const uint8_t *start, size_t bytes)
+{
+	for (size_t at = 0; at < bytes; at += 64) {
+		__builtin_prefetch(start + at, 0, 2);
+	}
+}
+
 /* The body may remove the item, and only that. */
 #define LIST_FOREACH_SAFE(item, head, field, next)                                                 \
 	for ((item) = LIST_FIRST(head); (item) != NULL && ((next) = LIST_NEXT(item, field), true); \

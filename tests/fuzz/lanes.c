@@ -136,6 +136,7 @@ start_node(struct group *group, const struct shape *shape, uint32_t self)
 	layout->version = PROTOCOL_VERSION;
 	layout->features = group->features;
 	layout->has_tree = layout->sums_in_racks = group->features & FEATURE_TREES;
+	layout->has_runs = group->features & FEATURE_RUNS;
 	layout->has_takeover = group->features & FEATURE_TAKEOVER && shape->nodes > GROUP_MIN_TEAM;
 	for (uint32_t i = 0; i < shape->nodes; i++) {
 		layout->node[i].rack[0] = shape->racks[i];

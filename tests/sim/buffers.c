@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "buffers.h"
 
+#include "proto/engine/route.h"
 #include "tests/unit/random.h"
 #include "util/util.h"
 
@@ -116,7 +117,9 @@ buffers_place(struct buffers *buffers, uint64_t *random)
 {
 	const struct group_layout *layout = buffers->workload->layout;
 	struct ipc_descriptor *descriptor = &buffers->descriptor;
-	uint32_t window = RANDOM_PICK(random, 1, 2, 3, 8);
+	uint32_t run =
+		route_run(layout, &descriptor->call, route_data_pattern(layout, &descriptor->call));
+	uint32_t window = run - 1 + RANDOM_PICK(random, 1, 2, 3, 8);
 	uint32_t staged_sides = RANDOM_PICK(random, 0, 0, 1, 2, 3, 3);
 
 	buffers->in_rows = call_in_rows(&descriptor->call, buffers->rank, layout->size);

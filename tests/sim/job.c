@@ -37,6 +37,7 @@ lay_out(const struct cluster *cluster, const uint16_t *placement, uint32_t size)
 	layout = group_layout_create(size, hosts);
 	layout->features = features;
 	layout->has_tree = features & FEATURE_TREES;
+	layout->has_runs = features & FEATURE_RUNS;
 	layout->sums_in_racks = cluster->sums_in_racks;
 	layout->lanes = 1;
 	layout->mtu = mtu;

@@ -512,7 +512,9 @@ test_a_group_without_the_feature_fills_a_long_path_too(void)
 static void
 acknowledge_after(struct congestion *congestion, uint64_t rtt_ns, uint64_t *now_ns)
 {
-	struct flight flight = congestion_on_send(congestion, congestion->packet_bytes, *now_ns);
+	struct flight flight = {
+		*now_ns, congestion->packet_bytes,
+		.offset = congestion_on_send(congestion, congestion->packet_bytes, *now_ns)};
 
 	*now_ns += rtt_ns;
 	delay_sample_rtt(&congestion->delay, flight.sent_ns, *now_ns);

@@ -27,6 +27,7 @@ read_layout(uint64_t id, const struct plan *plan, const struct cluster_key *key,
 	layout->self = plan->self;
 	layout->has_tree = plan->features & FEATURE_TREES;
 	layout->has_takeover = plan->features & FEATURE_TAKEOVER;
+	layout->has_runs = plan->features & FEATURE_RUNS;
 	layout->sums_in_racks = plan->sums_in_racks;
 	layout->added_nodes = plan->added_nodes;
 	if (plan->features & FEATURE_SEALED && key != NULL) {

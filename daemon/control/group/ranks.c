@@ -81,6 +81,14 @@ ranks_abandon(struct ranks *ranks)
 	}
 }
 
+/* A lane may need a whole run to move at all, and every lane should have one to work on. */
+static uint32_t
+least_window_marks(const struct group_layout *layout)
+{
+	return MAX(MAX(MIN_WINDOW_MARKS, layout->longest_run),
+		   layout->lanes * howmany(layout->longest_run, 2));
+}
+
 void
 ranks_start(struct ranks *ranks, uint32_t min_window_bytes, uint64_t bytes_in_flight)
 {
@@ -96,7 +104,7 @@ ranks_start(struct ranks *ranks, uint32_t min_window_bytes, uint64_t bytes_in_fl
 	reply.joined.hosts = layout->hosts;
 	reply.joined.mark_bytes = mark_bytes;
 	reply.joined.min_window_bytes =
-		MAX(MAX(MIN_WINDOW_MARKS, layout->lanes) * mark_bytes, min_window_bytes);
+		MAX(least_window_marks(layout) * mark_bytes, min_window_bytes);
 	reply.joined.bytes_in_flight = (uint32_t)MIN(bytes_in_flight, UINT32_MAX);
 	for (uint32_t i = 0; i < ranks->local_count; i++) {
 		struct local_rank *local = &ranks->local[i];

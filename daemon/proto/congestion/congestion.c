@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "proto/congestion/congestion.h"
 
+#include "plan/layout.h"
 #include "util/util.h"
 
 #define FIRST_WINDOW_PACKETS 10
@@ -10,8 +11,6 @@
 #define SHORT_TRAIN_NS (100 * NS_PER_US) /* once queues have proved short */
 #define LATE_TIMER_NS (200 * NS_PER_US)	 /* sending catches up on this at least */
 
-/* On a short path that loses nothing, delay mostly shows that the hosts are busy. */
-#define SHORT_PATH_NS NS_PER_MS
 #define MAX_UNPACED_NS (40 * NS_PER_MS)
 
 /* The longer queue covers a busy host's stalls. Once packets are lost, it may not fit. */
@@ -26,9 +25,8 @@
 
 /*
  * Each of many flows has too few packets to tell a burst from a full path, and the slowest holds up
- * the collective. So near its share of the link, a rate falls only in small steps.
+ * the collective. So below twice its share of the link, a rate falls only in small steps.
  */
-#define MANY_FLOWS 32
 #define MANY_FLOWS_CUT_DIVISOR 16
 
 /* Growth starts at 1/64 of the rate a round, and doubles with each quiet one. */
@@ -87,7 +85,7 @@ congestion_train_bytes(const struct congestion *congestion)
 	return (uint32_t)MIN(bytes, congestion->train_bytes);
 }
 
-struct flight
+uint32_t
 congestion_on_send(struct congestion *congestion, uint32_t bytes, uint64_t now_ns)
 {
 	if (congestion->in_flight >= congestion->unpaced) {
@@ -101,8 +99,7 @@ congestion_on_send(struct congestion *congestion, uint32_t bytes, uint64_t now_n
 			MAX(congestion->next_send_ns, now_ns - MIN(late_ns, now_ns)) + gap_ns -
 			repaid_ns;
 	}
-	congestion->sent_bytes += bytes;
-	return (struct flight){now_ns, bytes, .offset = congestion->sent_bytes};
+	return congestion->sent_bytes += bytes;
 }
 
 void
@@ -134,7 +131,7 @@ congestion_on_reordering(struct congestion *congestion, bool needless, uint64_t 
 static void
 slow_down(struct congestion *congestion, double rate, enum path_limit limit)
 {
-	if (congestion->flows >= MANY_FLOWS) {
+	if (congestion->flows >= GROUP_LARGE_NODES) {
 		double share = MIN(congestion->rate, 2 * congestion->link_rate / congestion->flows);
 
 		rate = MAX(rate, share * (1 - 1.0 / MANY_FLOWS_CUT_DIVISOR));

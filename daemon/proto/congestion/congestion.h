@@ -13,6 +13,9 @@
 #include "plan/lane_stats.h"
 #include "proto/congestion/delay.h"
 
+/* On a short path that loses nothing, delay mostly shows that the hosts are busy. */
+#define SHORT_PATH_NS NS_PER_MS
+
 /* A packet as it was sent. */
 struct flight {
 	uint64_t sent_ns;
@@ -92,8 +95,11 @@ congestion_has_room(const struct congestion *congestion)
 	return congestion->in_flight < congestion->window;
 }
 
-/* The caller keeps in_flight, since a silent link's packets stop counting. */
-struct flight congestion_on_send(struct congestion *congestion, uint32_t bytes, uint64_t now_ns);
+/*
+ * Returns the flight's offset. The caller keeps in_flight, since a silent link's packets stop
+ * counting.
+ */
+uint32_t congestion_on_send(struct congestion *congestion, uint32_t bytes, uint64_t now_ns);
 void congestion_on_ack(struct congestion *congestion, const struct flight *flight);
 void congestion_on_loss(struct congestion *congestion, const struct flight *flight,
 			uint64_t now_ns);

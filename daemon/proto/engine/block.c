@@ -15,23 +15,37 @@ peek(struct lane *lane, const struct block *block, uint32_t node, enum stream_id
 	return record_matches(record, &block->record) ? record : NULL;
 }
 
+/* NULL if the block must be copied. */
+static struct zero_copy_block *
+add_zero_copy(struct lane *lane, const struct block *block, enum role role)
+{
+	if (!block->zero_copy || block_is_narrowed(block) || block->record.flags & RECORD_ZERO) {
+		return NULL;
+	}
+	return zero_copy_add(&lane->zero_copy[role], block->record.op, lane->cursors[role].column);
+}
+
+/*
+ * Its start is tested for zeros. A short block is fetched whole, since the transport's copy would
+ * wait for each line in turn.
+ */
+static void
+prefetch_next_input(const struct lane *lane, const struct block *block)
+{
+	uint32_t span = block->op->block_span;
+	size_t others = block->following > 0 ? 0 : (lane->layout->lanes - 1) * block->op->run;
+
+	prefetch_bytes(lane->inputs[0] + (others + 1) * span, span <= SHORT_BLOCK_BYTES ? span : 1);
+}
+
 static bool
 send_zero_copy(struct lane *lane, const struct block *block)
 {
-	struct zero_copy_block *entry = NULL;
+	struct zero_copy_block *entry =
+		block->inputs == 1 ? add_zero_copy(lane, block, ROLE_SEND) : NULL;
 
-	if (block->zero_copy && block->inputs == 1 && !block_is_narrowed(block) &&
-	    !(block->record.flags & RECORD_ZERO)) {
-		entry = zero_copy_add(&lane->zero_copy, block->record.op, block->record.column);
-	}
 	if (entry != NULL) {
-		uint32_t fetched =
-			block->record.bytes <= SHORT_BLOCK_BYTES ? block->record.bytes : 0;
-
-		/* The transport copies it soon, and a short copy waits for each line in turn. */
-		for (uint32_t at = 0; at < fetched; at += IPC_CACHE_LINE) {
-			__builtin_prefetch(lane->inputs[0] + at, 0, 2);
-		}
+		prefetch_next_input(lane, block);
 		link_send_zero_copy(&lane->links[block->route->owner], STREAM_UP, &block->record,
 				    lane->inputs[0], entry);
 	}
@@ -165,10 +179,28 @@ forward(struct lane *lane, const struct block *block)
 	return result.payload;
 }
 
+/* In place of forward(): computes the result into the output, and sends it from there. */
+static const void *
+forward_zero_copy(struct lane *lane, const struct block *block, struct zero_copy_block *entry)
+{
+	copy_unless_there(lane->outputs[0], combine(lane, block, lane->outputs[0]),
+			  block->record.bytes);
+	for (uint32_t host = 0; host < lane->layout->hosts; host++) {
+		if (route_forwards_to(lane->layout, block->route, host)) {
+			link_send_zero_copy(&lane->links[host], STREAM_DOWN, &block->record,
+					    lane->outputs[0], entry);
+		}
+	}
+	return lane->outputs[0];
+}
+
 static bool
 reduce_block(struct lane *lane, struct block *block)
 {
 	const struct group_layout *layout = lane->layout;
+	/* Then the result stays in the rank's window for another round trip. */
+	bool lends_output = block->outputs > 0 && block->route->target == EVERY_RANK;
+	struct zero_copy_block *entry;
 	const void *result;
 
 	block->first_host = block_reduces(block) ? 0 : layout->host_of_rank[block->route->source];
@@ -177,12 +209,17 @@ reduce_block(struct lane *lane, struct block *block)
 		return false;
 	}
 	for (uint32_t host = 0; host < layout->hosts; host++) {
-		if (route_forwards_to(layout, block->route, host) &&
-		    !records_make_room(lane, host, STREAM_DOWN, &block->record)) {
+		if (!route_forwards_to(layout, block->route, host)) {
+			continue;
+		}
+		if (!records_make_room(lane, host, STREAM_DOWN, &block->record)) {
 			return false;
 		}
+		lends_output = lends_output && link_is_short(&lane->links[host]) &&
+			       !records_reshape(lane, host, &block->record);
 	}
-	result = forward(lane, block);
+	entry = lends_output ? add_zero_copy(lane, block, ROLE_REDUCE) : NULL;
+	result = entry != NULL ? forward_zero_copy(lane, block, entry) : forward(lane, block);
 	if (result == NULL) {
 		bool direct =
 			block->outputs > 0 && !block_is_narrowed(block) && !block->op->bypass_cache;
@@ -198,21 +235,32 @@ reduce_block(struct lane *lane, struct block *block)
 	return true;
 }
 
-bool
-block_step(struct lane *lane, struct op *op, uint32_t column, enum role role,
-	   const struct route *route)
+static bool
+move_block(struct lane *lane, struct block *block, enum role role)
 {
-	struct block block = {.op = op, .route = route};
-	enum block_state state =
-		block_open(lane, &block, column, role != ROLE_RECEIVE, role != ROLE_SEND);
+	if (role == ROLE_SEND) {
+		return send_block(lane, block);
+	}
+	return role == ROLE_REDUCE ? reduce_block(lane, block) : receive_block(lane, block);
+}
+
+uint32_t
+block_step(struct lane *lane, struct op *op, enum role role, const struct route *route,
+	   uint32_t most)
+{
+	const struct cursor *cursor = &lane->cursors[role];
+	struct block block = {.op = op, .route = route, .following = most - 1};
+	enum block_state state = block_open(lane, &block, cursor->column + cursor->moved,
+					    role != ROLE_RECEIVE, role != ROLE_SEND);
+	uint32_t moved = 0;
 
 	if (state != BLOCK_READY) {
-		return state == BLOCK_ABSENT;
+		return state == BLOCK_ABSENT ? most : 0;
 	}
-	if (role == ROLE_SEND) {
-		return send_block(lane, &block);
+	for (bool more = true; more && move_block(lane, &block, role); moved++) {
+		more = block_next(lane, &block);
 	}
-	return role == ROLE_REDUCE ? reduce_block(lane, &block) : receive_block(lane, &block);
+	return moved;
 }
 
 bool

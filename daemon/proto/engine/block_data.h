@@ -14,7 +14,8 @@ struct block {
 	uint64_t start;		   /* within its row */
 	struct wire_record record; /* to send and to expect; a received one's flags may differ */
 	struct reduce_format format;
-	uint32_t inputs; /* entries of lane->inputs, and likewise outputs */
+	uint32_t following; /* full blocks that lie right behind it, and are ready too */
+	uint32_t inputs;    /* entries of lane->inputs, and likewise outputs */
 	uint32_t outputs;
 	uint32_t first_host; /* the contributors, for the owner */
 	uint32_t end_host;
@@ -54,8 +55,23 @@ copy_unless_there(void *out, const void *data, size_t bytes)
 	}
 }
 
-/* The end of a row is copied, so that finishing never waits for an acknowledgement. */
 #define COPIED_TAIL_BLOCKS 24
+#define MIN_UNCOPIED_BYTES (256 * KIB) /* of a row */
+
+/*
+ * The end of a row is copied, so that finishing never waits for an acknowledgement. In a series of
+ * large calls on a short path, the next one's packets bring that in good time. A block that
+ * needs padding is always copied.
+ */
+static inline bool
+block_is_in_tail(const struct lane *lane, const struct block *block, uint64_t row_bytes)
+{
+	uint64_t tail_blocks = COPIED_TAIL_BLOCKS * lane->layout->lanes + block->following;
+
+	return row_bytes - block->start <= tail_blocks * block->op->block_span &&
+	       (lane->admitted - block->op->number == 1 || row_bytes < MIN_UNCOPIED_BYTES ||
+		lane->set.rtt_ns >= SHORT_PATH_NS || block->record.bytes % RECORD_ALIGN != 0);
+}
 
 static inline size_t
 block_buffer_bytes(const struct block *block)
@@ -107,26 +123,31 @@ block_deliver(struct lane *lane, const struct block *block, const void *result)
 
 /*
  * Stores the addresses of the block in those local ranks that `ranks` selects, and returns how
- * many; -1 if a rank is not ready or is at fault.
+ * many; -1 if a rank is not ready or is at fault. It may lower `following`.
  */
 static inline int
-block_locate(struct lane *lane, const struct block *block, enum side side, uint32_t ranks,
-	     uint32_t row)
+block_locate(struct lane *lane, struct block *block, enum side side, uint32_t ranks, uint32_t row)
 {
 	uint8_t **addresses = side == SIDE_IN ? lane->inputs : lane->outputs;
 	struct lane_rank *first =
 		ranks >= OWNERS_RANKS ? lane->locals : lane_local_rank(lane, ranks);
 	uint32_t count = ranks >= OWNERS_RANKS ? lane->local_count : first != NULL;
+	uint32_t mark_bytes = group_mark_bytes(lane->layout), span = block->op->block_span;
 
 	for (uint32_t i = 0; i < count; i++) {
 		struct posting *posting = op_posting(lane, block->op, &first[i]);
 
-		if (!posting_ready(posting, block->start + block_buffer_bytes(block),
-				   group_mark_bytes(lane->layout))) {
+		if (!posting_ready(posting, block->start + block_buffer_bytes(block), mark_bytes)) {
 			return -1;
 		}
+		if (block->following > 0) {
+			uint64_t reach = posting_reach(posting, side, block->start, mark_bytes);
+
+			block->following = (uint32_t)MIN(block->following, reach / span - 1);
+		}
 		addresses[i] = lane_rank_bytes(&first[i], posting, side, row, block->start,
-					       (uint32_t)block_buffer_bytes(block));
+					       (uint32_t)block_buffer_bytes(block) +
+						       block->following * span);
 		if (addresses[i] == NULL) {
 			lane_fail_invalid(lane, &first[i]);
 			return -1;
@@ -160,7 +181,10 @@ block_row_bytes(struct lane *lane, const struct op *op, const struct route *rout
 	return source != NULL && target != NULL && in != out ? NO_ROW : MAX(in, out);
 }
 
-/* Fills in a block that has its op and route, and finds its inputs or outputs. */
+/*
+ * Fills in a block that has its op and route, and finds its inputs or outputs. `following` starts
+ * as the most that the caller wants.
+ */
 static inline enum block_state
 block_open(struct lane *lane, struct block *block, uint32_t column, bool reads, bool writes)
 {
@@ -182,6 +206,9 @@ block_open(struct lane *lane, struct block *block, uint32_t column, bool reads, 
 		block->record.bytes = (uint16_t)reduce_wire_bytes(
 			&block->format, block->record.bytes / dtype_bytes(call->dtype));
 	}
+	if (row - block->start < (uint64_t)(block->following + 1) * op->block_span) {
+		block->following = (uint32_t)MAX((row - block->start) / op->block_span, 1) - 1;
+	}
 	if (reads) {
 		inputs = block_locate(lane, block, SIDE_IN, route->source, route->in_row);
 	}
@@ -191,10 +218,26 @@ block_open(struct lane *lane, struct block *block, uint32_t column, bool reads, 
 	if (inputs < 0 || outputs < 0) {
 		return BLOCK_WAITS;
 	}
-	block->zero_copy = lane->setup.zero_copy &&
-			   row - block->start > (uint64_t)COPIED_TAIL_BLOCKS * lane->layout->lanes *
-							op->block_span;
+	block->zero_copy = lane->setup.zero_copy && !block_is_in_tail(lane, block, row);
 	block->inputs = (uint32_t)inputs;
 	block->outputs = (uint32_t)outputs;
 	return BLOCK_READY;
+}
+
+/* Moves on to a following block. False if there is none. */
+static inline bool
+block_next(struct lane *lane, struct block *block)
+{
+	if (block->following == 0) {
+		return false;
+	}
+	block->following--;
+	block->record.column++;
+	for (uint32_t i = 0; i < block->inputs; i++) {
+		lane->inputs[i] += block->op->block_span;
+	}
+	for (uint32_t i = 0; i < block->outputs; i++) {
+		lane->outputs[i] += block->op->block_span;
+	}
+	return true;
 }

@@ -27,7 +27,7 @@ collectives_init(struct lane *lane)
 	lane->position = ipc_position(lane->finished, 0);
 	lane->roles = lane->layout->tree.branches > 1 ? ROLE_COUNT : FLAT_ROLES;
 	for (enum role role = 0; role < ROLE_COUNT; role++) {
-		lane->cursors[role] = (struct cursor){lane->finished, first_column(lane), 0};
+		lane->cursors[role] = (struct cursor){lane->finished, .column = first_column(lane)};
 	}
 }
 
@@ -112,6 +112,7 @@ admit(struct lane *lane)
 	op->number = lane->admitted++;
 	op->signature = hash_call(first);
 	op->block_span = route_block_span(lane->layout, first);
+	op->run = route_run(lane->layout, first, op->pattern);
 	op->on_switch = lane->setup.with_switch != NULL && lane_switch(lane)->takes(first);
 	row_bytes = op->on_switch ? 0 : measure_rows(lane, op);
 	op->end_column = COLUMN_DATA + (uint32_t)howmany(row_bytes, op->block_span);
@@ -159,30 +160,38 @@ has_passed(const struct cursor *cursor, const struct op *op, uint32_t column)
 	return position_before(position_of(op->number, column), cursor_position(cursor));
 }
 
-/* How far the input has been sent and is no longer needed for resends. */
+/* How far a role has come, and needs the ranks' buffers no more for resends. */
 static struct cursor
-input_released(const struct lane *lane)
+released_by(const struct lane *lane, enum role role)
 {
-	const struct zero_copy_block *entry = zero_copy_oldest(&lane->zero_copy);
+	const struct zero_copy_block *entry =
+		role <= ROLE_REDUCE ? zero_copy_oldest(&lane->zero_copy[role]) : NULL;
 
-	return entry != NULL ? (struct cursor){entry->op, entry->column, 0}
-			     : lane->cursors[ROLE_SEND];
+	return entry != NULL ? (struct cursor){entry->op, .column = entry->column}
+			     : lane->cursors[role];
 }
 
-static bool
-must_wait_for_other_role(const struct lane *lane, const struct op *op, enum role role,
-			 uint32_t column)
+/* Of `most` columns from this one on, how many need not wait for another role. */
+static uint32_t
+columns_allowed(const struct lane *lane, const struct op *op, enum role role, uint32_t column,
+		uint32_t most)
 {
-	struct cursor sent = op->in_place ? input_released(lane) : lane->cursors[ROLE_SEND];
+	struct cursor sent;
 
 	if (column == COLUMN_CONFIRM) {
-		return (role == ROLE_SEND || role == ROLE_COMBINE) &&
-		       !agreement_uses_balances(lane->layout) &&
-		       !has_passed(&lane->cursors[ROLE_REDUCE], op, COLUMN_SIZES);
+		return (role != ROLE_SEND && role != ROLE_COMBINE) ||
+		       agreement_uses_balances(lane->layout) ||
+		       has_passed(&lane->cursors[ROLE_REDUCE], op, COLUMN_SIZES);
+	}
+	if (role != ROLE_REDUCE || column < COLUMN_DATA || op->pattern != PATTERN_EXCHANGE) {
+		return most;
 	}
 	/* In place, the result overwrites input that the other hosts need too. */
-	return role == ROLE_REDUCE && column >= COLUMN_DATA && op->pattern == PATTERN_EXCHANGE &&
-	       !has_passed(&sent, op, column);
+	sent = op->in_place ? released_by(lane, ROLE_SEND) : lane->cursors[ROLE_SEND];
+	if (!has_passed(&sent, op, column)) {
+		return 0;
+	}
+	return sent.op == op->number ? MIN(sent.column - column, most) : most;
 }
 
 /*
@@ -210,76 +219,95 @@ must_wait_for_stream(const struct lane *lane, const struct op *op, const struct 
 					 position_of(op->number, column));
 }
 
-static inline bool
+/* Returns for how many of `most` columns it has taken the step. */
+static inline uint32_t
 take_step(struct lane *lane, struct op *op, const struct step *step, const struct route *route,
-	  bool has_tree)
+	  uint32_t most, bool has_tree)
 {
 	uint32_t column = lane->cursors[step->role].column;
 
-	if (must_wait_for_other_role(lane, op, step->role, column) ||
-	    (has_tree && must_wait_for_stream(lane, op, step, route))) {
-		return false;
+	most = columns_allowed(lane, op, step->role, column, most);
+	if (most == 0 || (has_tree && must_wait_for_stream(lane, op, step, route))) {
+		return 0;
 	}
 	if (has_tree && step->pattern >= PATTERN_TREE && lane->hop.source_count > 0) {
 		return tree_step(lane, op, column, step->role, route);
 	}
 	return column < COLUMN_DATA ? agreement_step(lane, op, column, step->role, route)
-				    : block_step(lane, op, column, step->role, route);
+				    : block_step(lane, op, step->role, route, most);
 }
 
+/* The column after the run that this one is in. */
 static uint32_t
-next_column(const struct lane *lane, const struct op *op, uint32_t column)
+run_end(const struct op *op, uint32_t column)
 {
-	if (column >= COLUMN_DATA) {
-		return column + lane->layout->lanes;
+	return column < COLUMN_DATA || op->run == 1
+		       ? column + 1
+		       : column + op->run - (column - COLUMN_DATA) % op->run;
+}
+
+/* Where the lane goes on, after a run that ends before `end`. */
+static uint32_t
+next_column(const struct lane *lane, const struct op *op, uint32_t end)
+{
+	if (end > COLUMN_DATA) {
+		return end + (lane->layout->lanes - 1) * op->run;
 	}
-	return op->call.collective == COLLECTIVE_ALLTOALLV ? column + 1 : COLUMN_DATA;
+	return op->call.collective == COLLECTIVE_ALLTOALLV ? end : COLUMN_DATA;
 }
 
 /*
- * Takes a role's next step, and returns its cost; 0 if the role must wait. It is compiled twice, so
- * that a group without a tree pays nothing for one.
+ * Takes a role's next step for up to `most` blocks, and returns its cost; 0 if the role must wait.
+ * It is compiled twice, so that a group without a tree pays nothing for one.
  */
 static inline __attribute__((always_inline)) uint32_t
-advance(struct lane *lane, enum role role, bool has_tree)
+advance(struct lane *lane, enum role role, uint32_t most, bool has_tree)
 {
 	struct cursor *cursor = &lane->cursors[role];
 	struct op *op = lane_op(lane, cursor->op);
-	uint32_t column = cursor->column, cost = 1;
+	/* A cursor comes to an operation before its runs are known. */
+	uint32_t column = cursor->column =
+		lane->setup.index == 0
+			? cursor->column
+			: MAX(cursor->column, COLUMN_DATA + lane->setup.index * op->run);
 	struct step step = {
 		.pattern = column == COLUMN_OPEN || column == COLUMN_CONFIRM
 				   ? route_call_pattern(lane->layout)
 				   : op->pattern,
 		.role = role,
 		.root = (uint32_t)op->call.root,
-		.turn = lane_turn(lane, op->number, column),
+		.turn = lane_turn(lane, op->number, column, op->run),
 		.index = cursor->step,
 	};
 	bool in_tree = has_tree && step.pattern >= PATTERN_TREE;
 	uint32_t steps = in_tree ? tree_route_steps(lane->layout, step.pattern, role)
 				 : route_steps(lane->layout, step.pattern, role);
+	uint32_t end = run_end(op, column), cost = 1;
+	uint32_t left = MIN(end, op->end_column) - column - cursor->moved, passed = left;
 	struct route route;
 
 	if (column >= op->end_column || (steps == 0 && column >= COLUMN_DATA)) {
-		*cursor = (struct cursor){cursor->op + 1, first_column(lane), 0};
+		*cursor = (struct cursor){cursor->op + 1, .column = first_column(lane)};
 		return cost;
 	}
 	if (steps > 0 && pattern_has_owners(step.pattern)) {
-		step.owners = takeover_owners(lane, role, cursor_position(cursor));
+		step.owners = takeover_owners(lane, role, cursor_position(cursor), &passed);
 		if (step.owners == NULL) {
 			return 0;
 		}
 	}
 	if (steps > 0 && (in_tree ? tree_route_find(lane->layout, &step, &route, &lane->hop)
 				  : route_find(lane->layout, &step, &route))) {
-		if (!take_step(lane, op, &step, &route, has_tree)) {
-			return 0;
-		}
-		cost = column < COLUMN_DATA || op->end_column == COLUMN_DATA + 1 ? 4 : STEP_COST;
+		passed = take_step(lane, op, &step, &route, MIN(passed, most), has_tree);
+		cost = passed *
+		       (column < COLUMN_DATA || op->end_column == COLUMN_DATA + 1 ? 4 : STEP_COST);
 	}
-	if (++cursor->step >= steps) {
-		cursor->step = 0;
-		cursor->column = next_column(lane, op, column);
+	if (passed < left) {
+		*(cursor->step + 1 < steps ? &cursor->moved : &cursor->column) += passed;
+	} else if (cursor->step + 1 < steps) {
+		*cursor = (struct cursor){cursor->op, column, .step = cursor->step + 1};
+	} else {
+		*cursor = (struct cursor){cursor->op, .column = next_column(lane, op, end)};
 	}
 	return cost;
 }
@@ -297,6 +325,10 @@ poll_budget(const struct lane *lane, const struct op *op, enum role role)
 	bool fans_out =
 		role == ROLE_RELAY || (role == ROLE_REDUCE && pattern_has_owners(op->pattern));
 
+	/* Sums catch up with sends after a stall, so that the input is still in the cache. */
+	if (role == ROLE_REDUCE && op->pattern == PATTERN_EXCHANGE) {
+		return train * STEP_COST * MAX_TRAINS_PER_POLL / 2;
+	}
 	return train * STEP_COST * (fans_out ? 1 : CLAMP(peers, 2, MAX_TRAINS_PER_POLL));
 }
 
@@ -308,8 +340,9 @@ run_role(struct lane *lane, enum role role)
 	uint32_t moved = 0, skipped = 0; /* apart, so that skipping shortens no train */
 
 	while (MAX(moved, skipped) < budget && cursor->op != lane->admitted && !lane->halted) {
-		uint32_t cost = lane->roles == FLAT_ROLES ? advance(lane, role, false)
-							  : advance(lane, role, true);
+		uint32_t most = howmany(budget - moved, STEP_COST);
+		uint32_t cost = lane->roles == FLAT_ROLES ? advance(lane, role, most, false)
+							  : advance(lane, role, most, true);
 
 		if (cost == 0) {
 			break;
@@ -369,8 +402,7 @@ publish(struct lane *lane)
 		position = lane_switch(lane)->position(lane->switch_thread);
 	}
 	for (enum role role = 0; role < lane->roles; role++) {
-		struct cursor cursor =
-			role == ROLE_SEND ? input_released(lane) : lane->cursors[role];
+		struct cursor cursor = released_by(lane, role);
 		uint64_t candidate = shared_position(lane, &cursor);
 
 		position = ipc_position_reached(candidate, position) ? position : candidate;
@@ -410,7 +442,8 @@ collectives_poll(struct lane *lane)
 	if (lane->finished == lane->admitted) {
 		return false;
 	}
-	worked |= zero_copy_retire(&lane->zero_copy);
+	worked |= zero_copy_retire(&lane->zero_copy[ROLE_SEND]);
+	worked |= zero_copy_retire(&lane->zero_copy[ROLE_REDUCE]);
 	for (enum role role = 0; role < lane->roles; role++) {
 		worked |= run_role(lane, role);
 	}

@@ -57,6 +57,16 @@ posting_ready(struct posting *posting, uint64_t end, uint32_t mark_bytes)
 	return (uint64_t)posting->ready * mark_bytes >= end;
 }
 
+uint64_t
+posting_reach(const struct posting *posting, enum side side, uint64_t start, uint32_t mark_bytes)
+{
+	uint64_t window =
+		(side == SIDE_IN ? posting->descriptor.in : posting->descriptor.out).window;
+	uint64_t ready = (uint64_t)posting->ready * mark_bytes - start;
+
+	return window > 0 ? MIN(ready, window - start % window) : ready;
+}
+
 static struct ipc_split
 read_split(struct lane_rank *local, const struct posting *posting, uint32_t row)
 {

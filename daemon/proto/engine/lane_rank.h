@@ -28,10 +28,14 @@ bool lane_rank_take(struct lane_rank *local, const struct group_layout *layout,
 /* Whether the rank has made the first `end` bytes of every row ready. */
 bool posting_ready(struct posting *posting, uint64_t end, uint32_t mark_bytes);
 
+/* How much of a row is known to be ready from `start` on, and lies in one piece. */
+uint64_t posting_reach(const struct posting *posting, enum side side, uint64_t start,
+		       uint32_t mark_bytes);
+
 /* The length of one row. */
 uint64_t lane_rank_row_bytes(struct lane_rank *local, const struct posting *posting, enum side side,
 			     uint32_t row);
 
-/* Bytes within one mark of a row, or NULL after setting `invalid`. */
+/* Bytes of a row that lie in one piece, as a mark does, or NULL after setting `invalid`. */
 uint8_t *lane_rank_bytes(struct lane_rank *local, const struct posting *posting, enum side side,
 			 uint32_t row, uint64_t start, uint32_t bytes);

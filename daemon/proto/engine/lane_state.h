@@ -18,6 +18,7 @@ struct op {
 	uint32_t number;
 	uint32_t signature;
 	uint32_t block_span; /* bytes of a row in one block */
+	uint32_t run;	     /* blocks */
 	uint32_t end_column;
 	bool in_place;	   /* an all-reduce, on every local rank */
 	bool bypass_cache; /* for the output */
@@ -30,8 +31,9 @@ struct op {
 /* A role's next step. */
 struct cursor {
 	uint32_t op;
-	uint32_t column;
+	uint32_t column; /* the first with an unfinished step */
 	uint32_t step;
+	uint32_t moved; /* blocks from that column on, by this step; 0 if it is the run's last */
 };
 
 /* A column's place among all collectives. Positions wrap as the collectives' numbers do. */
@@ -85,9 +87,9 @@ struct lane {
 	uint32_t finished;
 	uint32_t admitted;
 	struct cursor cursors[ROLE_COUNT];
-	enum role roles; /* how many of them this group has */
-	struct zero_copy_blocks zero_copy;
-	uint64_t position;    /* as the ranks last saw it */
+	enum role roles;				    /* how many of them this group has */
+	struct zero_copy_blocks zero_copy[ROLE_REDUCE + 1]; /* by role: inputs, and results */
+	uint64_t position;				    /* as the ranks last saw it */
 	uint64_t progress_ns; /* when a collective last moved, or the wait for one began */
 	uint64_t last_finish_ns;
 	bool waiting; /* some local rank has an unfinished collective */
@@ -132,11 +134,11 @@ lane_op(struct lane *lane, uint32_t number)
 
 /* Picks a block's owner, where owners take turns. */
 static inline uint32_t
-lane_turn(const struct lane *lane, uint32_t op, uint32_t column)
+lane_turn(const struct lane *lane, uint32_t op, uint32_t column, uint32_t run)
 {
 	uint32_t block = column < COLUMN_DATA ? 0 : column - COLUMN_DATA;
 
-	return op + block / lane->layout->lanes + lane->setup.index;
+	return op + block / (run * lane->layout->lanes) + lane->setup.index;
 }
 
 static inline bool

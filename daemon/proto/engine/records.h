@@ -78,7 +78,9 @@ void records_pop(struct lane *lane, uint32_t node, enum stream_id stream);
 static inline bool
 record_matches(const struct wire_record *record, const struct wire_record *expected)
 {
-	return record != NULL && memcmp(record, expected, offsetof(struct wire_record, flags)) == 0;
+	return record != NULL && record->column == expected->column && record->op == expected->op &&
+	       record->bytes == expected->bytes && record->signature == expected->signature &&
+	       record->format == expected->format;
 }
 
 extern const uint8_t g_zero_block[GROUP_MAX_BLOCK_BYTES];

@@ -206,7 +206,7 @@ repair_find(struct lane *lane, const struct wire_record *block)
 static uint32_t
 substitute_for(const struct lane *lane, const struct wire_record *record)
 {
-	uint32_t turn = lane_turn(lane, record->op, record->column);
+	uint32_t turn = lane_turn(lane, record->op, record->column, 1);
 
 	return group_team_host(lane->layout,
 			       lane->layout->sums_in_racks ? turn : turn * 0x9e3779b1U >> 16);

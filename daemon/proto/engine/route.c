@@ -2,9 +2,11 @@
 #include "proto/engine/route.h"
 
 #include "reduce/reduce.h"
+#include "util/util.h"
 
 /* Above this, a packet to every host costs more than a second hop. */
 #define MAX_EXCHANGE_HOSTS 8
+#define MIN_RUNS_EACH 64 /* for lanes and owners, whose shares then differ by little */
 
 enum pattern
 route_call_pattern(const struct group_layout *layout)
@@ -86,6 +88,27 @@ route_data_pattern(const struct group_layout *layout, const struct call *call)
 	default:
 		return flat;
 	}
+}
+
+uint32_t
+route_run(const struct group_layout *layout, const struct call *call, enum pattern pattern)
+{
+	bool takes_turns = pattern == PATTERN_ALLREDUCE || pattern == PATTERN_REDUCE ||
+			   pattern == PATTERN_BROADCAST;
+	uint64_t sharers = (uint64_t)layout->lanes * (takes_turns ? layout->hosts : 1);
+
+	/* In an exchange of several steps, a sum would wait for sends that come later in the order.
+	 */
+	if (layout->longest_run == 1 || pattern >= PATTERN_TREE ||
+	    (pattern == PATTERN_EXCHANGE && layout->hosts > 2)) {
+		return 1;
+	}
+	if (sharers == 1) {
+		return layout->longest_run;
+	}
+	return (uint32_t)CLAMP(call_row_bytes(call) /
+				       (MIN_RUNS_EACH * sharers * route_block_span(layout, call)),
+			       1, layout->longest_run);
 }
 
 uint32_t

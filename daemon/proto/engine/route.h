@@ -6,6 +6,9 @@
  * in each role, and skips the steps in which that role has no part. A group with a tree has two
  * more roles. Every host takes its steps in one global order, so the oldest unfinished step can
  * always run and there is no deadlock.
+ *
+ * Small blocks go in runs of consecutive columns, which share a lane and a route. Each step then
+ * moves the whole run before the next step starts.
  */
 #pragma once
 
@@ -71,6 +74,10 @@ route_block_span(const struct group_layout *layout, const struct call *call)
 
 /* How a call's data moves. */
 enum pattern route_data_pattern(const struct group_layout *layout, const struct call *call);
+
+/* How many blocks form a run. */
+uint32_t route_run(const struct group_layout *layout, const struct call *call,
+		   enum pattern pattern);
 
 /* How calls are compared. Ranks that disagree on a call must still agree on this. */
 enum pattern route_call_pattern(const struct group_layout *layout);

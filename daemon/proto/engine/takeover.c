@@ -106,8 +106,8 @@ awaits_change(const struct lane *lane)
 	       !lane->links[leader_of(lane)].closed;
 }
 
-const struct owners *
-takeover_owners(const struct lane *lane, enum role role, uint64_t position)
+static const struct owners *
+owners_of(const struct lane *lane, enum role role, uint64_t position)
 {
 	const struct epoch *epoch = lane->takeover->newest;
 	uint64_t sent = cursor_position(&lane->cursors[ROLE_SEND]);
@@ -125,6 +125,17 @@ takeover_owners(const struct lane *lane, enum role role, uint64_t position)
 		return NULL;
 	}
 	return &epoch->owners;
+}
+
+const struct owners *
+takeover_owners(const struct lane *lane, enum role role, uint64_t position, uint32_t *blocks)
+{
+	const struct owners *owners = owners_of(lane, role, position);
+
+	if (*blocks > 1 && owners_of(lane, role, position + *blocks - 1) != owners) {
+		*blocks = 1;
+	}
+	return owners;
 }
 
 static uint64_t

@@ -15,8 +15,12 @@
 void takeover_init(struct lane *lane);
 void takeover_destroy(struct lane *lane);
 
-/* The schedule for a block. NULL if the role must wait until that is certain. */
-const struct owners *takeover_owners(const struct lane *lane, enum role role, uint64_t position);
+/*
+ * The schedule for a block. NULL if the role must wait until that is certain. Lowers *blocks to 1
+ * unless it holds for so many from there on.
+ */
+const struct owners *takeover_owners(const struct lane *lane, enum role role, uint64_t position,
+				     uint32_t *blocks);
 
 /* Closes the link, and starts to repair. */
 void takeover_lose(struct lane *lane, uint32_t aggregator);

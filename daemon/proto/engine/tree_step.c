@@ -225,7 +225,7 @@ aggregate_up(struct lane *lane)
 	hop->source_count = list_team(layout, NO_NODE, hop->sources);
 	hop->target_count = 1;
 	hop->targets[0] =
-		(uint16_t)group_team_host(layout, lane_turn(lane, first->op, first->column));
+		(uint16_t)group_team_host(layout, lane_turn(lane, first->op, first->column, 1));
 	hop->in = hop->out = STREAM_UP;
 	if (!gather(lane, &block, false) || !make_room(lane, &block.record)) {
 		return false;

@@ -214,6 +214,13 @@ link_meters_nic(const struct link *link)
 }
 
 static inline bool
+link_is_short(const struct link *link)
+{
+	return link->path->congestion.delay.least_ns < SHORT_PATH_NS &&
+	       !link_set_has_short_queues(link->set);
+}
+
+static inline bool
 link_has_lost_packets(const struct link *link)
 {
 	return link->sent.oldest != link->first_in_flight;

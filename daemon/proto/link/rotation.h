@@ -16,6 +16,13 @@ struct rotation {
 	uint32_t losses;
 };
 
+/* When nothing is in flight: goes back to the host's own place, which no other host has. */
+static inline void
+rotation_rest(struct rotation *rotation, const struct group_layout *layout)
+{
+	rotation->last_served = layout->self;
+}
+
 /*
  * Before a turn in which most of a large group's links have packets. round_ns serves each once.
  * Moves to a place that other hosts are unlikely to share.

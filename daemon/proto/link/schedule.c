@@ -139,7 +139,7 @@ schedule_send(struct link_set *set)
 		}
 	}
 	if (set->sending == 0) {
-		rotation->last_served = layout->self;
+		rotation_rest(rotation, layout);
 	}
 	return any;
 }

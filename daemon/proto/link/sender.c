@@ -112,7 +112,8 @@ send_numbered(struct link *link, struct packet *packet, struct zero_copy_block *
 		transmit_empty(link, PACKET_PING, number, sizeof(struct wire_header));
 		return;
 	}
-	sent->flight = congestion_on_send(&link->path->congestion, packet->bytes, now_ns);
+	sent->flight.bytes = packet->bytes;
+	sent->flight.offset = congestion_on_send(&link->path->congestion, packet->bytes, now_ns);
 	if (link->set->io.commons->busy_paths > 1) {
 		uint64_t *free_ns = &link->set->io.commons->nic_free_ns;
 
@@ -276,6 +277,7 @@ link_send_zero_copy(struct link *link, enum stream_id stream, const struct wire_
 	packet->bytes += record_length(record);
 	packet->external = payload;
 	packet->external_bytes = record->bytes;
+	block->readers++;
 	close_packet(link, stream, block);
 }
 
@@ -326,7 +328,7 @@ void
 sender_release(struct link *link, struct sent_packet *sent)
 {
 	if (sent->zero_copy != NULL) {
-		sent->zero_copy->released = true;
+		sent->zero_copy->readers--;
 	}
 	free_after_sending(link, sent->packet);
 	sent->unacked = false;

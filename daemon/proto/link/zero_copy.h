@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
- * Blocks that went out straight from a rank's input. The daemon has no copy of them, so until each
- * is acknowledged its input must be neither overwritten nor reported as finished.
+ * Blocks that went out straight from a rank's buffer. The daemon has no copy of them, so until each
+ * is acknowledged it must be neither overwritten nor reported as finished.
  */
 #pragma once
 
@@ -13,8 +13,8 @@
 
 struct zero_copy_block {
 	uint32_t op;
-	uint32_t column;
-	bool released; /* the link no longer reads the input */
+	uint32_t column;  /* no later than its own, nor than that of any later block */
+	uint32_t readers; /* packets */
 };
 
 /* In the order of the blocks. */
@@ -34,7 +34,7 @@ zero_copy_add(struct zero_copy_blocks *blocks, uint32_t op, uint32_t column)
 		return NULL;
 	}
 	blocks->next++;
-	*block = (struct zero_copy_block){op, column, false};
+	*block = (struct zero_copy_block){op, column, 0};
 	return block;
 }
 
@@ -47,13 +47,13 @@ zero_copy_oldest(const struct zero_copy_blocks *blocks)
 		       : &blocks->ring[blocks->oldest % MAX_ZERO_COPY_BLOCKS];
 }
 
-/* Forgets the released blocks at the ring's old end. Returns whether there were any. */
+/* Forgets the unread blocks at the ring's old end. Returns whether there were any. */
 static inline bool
 zero_copy_retire(struct zero_copy_blocks *blocks)
 {
 	uint32_t before = blocks->oldest;
 
-	while (zero_copy_oldest(blocks) != NULL && zero_copy_oldest(blocks)->released) {
+	while (zero_copy_oldest(blocks) != NULL && zero_copy_oldest(blocks)->readers == 0) {
 		blocks->oldest++;
 	}
 	return blocks->oldest != before;
