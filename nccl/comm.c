@@ -2,6 +2,7 @@
 #include "nccl/comm.h"
 
 #include "libsmlclient/environment.h"
+#include "libsmlclient/group.h"
 #include "nccl/log.h"
 
 struct request {
@@ -65,6 +66,9 @@ comm_await_join(struct comm *comm, int timeout_ms)
 	rc = sml_wait(comm->join, timeout_ms);
 	if (rc != -EAGAIN) {
 		comm->join = NULL;
+	}
+	if (rc == 0) {
+		copy_keep_up_with(comm->group->lanes);
 	}
 	return record(comm, rc);
 }

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "nccl/copy.h"
 
+#include "ipc/rings.h"
 #include "libsmlclient/environment.h"
 #include "libsmlclient/failure.h"
 #include "libsmlclient/number.h"
@@ -16,31 +17,44 @@
 
 #define PIECE_BYTES (128 * KIB) /* about 15 us, for which the proxy serves nothing else */
 #define SPIN_NS (100 * NS_PER_US)
-#define DEFAULT_THREADS 1
+#define MAX_DEFAULT_THREADS 4
+#define PREFETCH_BYTES 2048
 #define MAX_THREADS 16
 
 static pthread_mutex_t g_lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
 static pthread_cond_t g_queued = PTHREAD_COND_INITIALIZER;
 static STAILQ_HEAD(, copy) g_queue = STAILQ_HEAD_INITIALIZER(g_queue);
 static _Atomic unsigned g_queue_length; /* lets pollers go without the lock */
-static _Atomic unsigned g_threads_wanted;
+static _Atomic unsigned g_threads_wanted = 1;
+static _Atomic bool g_threads_are_set; /* by the user */
 static unsigned g_threads;
 
 int
 copy_configure(void)
 {
-	const char *text = environment("SML_NCCL_COPY_THREADS"), *end = "";
-	uint64_t threads = DEFAULT_THREADS;
+	const char *text = environment("SML_NCCL_COPY_THREADS"), *end;
+	uint64_t threads;
 
-	if (text != NULL) {
-		end = parse_digits(text, &threads);
+	if (text == NULL) {
+		return 0;
 	}
+	end = parse_digits(text, &threads);
 	if (end == NULL || *end != '\0' || threads > MAX_THREADS) {
 		return fail(-EINVAL, "SML_NCCL_COPY_THREADS is '%s', not a number from 0 to %d.",
 			    text, MAX_THREADS);
 	}
 	g_threads_wanted = (unsigned)threads;
+	g_threads_are_set = true;
 	return 0;
+}
+
+/* A thread, the proxy among them, copies about 4/3 as much as one of the daemon's lanes moves. */
+void
+copy_keep_up_with(uint32_t lanes)
+{
+	if (!g_threads_are_set && lanes * 3 / 4 > g_threads_wanted + 1) {
+		g_threads_wanted = MIN(lanes * 3 / 4 - 1, MAX_DEFAULT_THREADS);
+	}
 }
 
 /* Under NCCL's LL protocol each word holds its own flag, and memcpy() may write a byte at a time.
@@ -54,6 +68,9 @@ copy_words(char *to, const char *from, size_t bytes)
 #if defined(__x86_64__)
 	if ((uintptr_t)to % sizeof(__m128i) == 0) {
 		for (; at + sizeof(__m128i) <= bytes; at += sizeof(__m128i)) {
+			if (at % IPC_CACHE_LINE == 0) {
+				__builtin_prefetch(from + at + PREFETCH_BYTES, 0, 2);
+			}
 			_mm_stream_si128((void *)(to + at),
 					 _mm_loadu_si128((const void *)(from + at)));
 		}

@@ -8,6 +8,7 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 #include <sys/queue.h>
 
 struct copy {
@@ -25,6 +26,9 @@ struct copy {
 
 /* Reads $SML_NCCL_COPY_THREADS. The threads start with the first long copy. */
 int copy_configure(void);
+
+/* Unless that variable is set, allows enough threads for a group of so many lanes. */
+void copy_keep_up_with(uint32_t lanes);
 
 /* The struct stays in place until copy_is_done(). */
 void copy_start(struct copy *copy);

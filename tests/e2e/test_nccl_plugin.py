@@ -293,7 +293,7 @@ def test_a_missing_daemon_is_a_warning_and_every_host_does_without_the_collnet(c
     assert "missing.sock" in results[1][1]
 
 
-def copy_with_threads(rank, folder):
+def copy_with_threads(rank, folder, expected=0):
     net = Net(8)
     if not net.devices():
         return nccl.warnings[-1]
@@ -304,15 +304,19 @@ def copy_with_threads(rank, folder):
             path.read_text() == "sml-copy\n" for path in Path("/proc/self").glob("task/*/comm")
         )
 
-    poll_until(lambda: count() >= int(os.environ["SML_NCCL_COPY_THREADS"]), 30)
+    poll_until(lambda: count() >= expected, 30)
     return count()
 
 
 @pytest.mark.parametrize("threads", [0, 3])
 def test_the_number_of_copy_threads_can_be_set(cluster, tmp_path, threads):
     env = {"SML_NCCL_COPY_THREADS": str(threads)}
-    counts = run_ranks(cluster, copy_with_threads, tmp_path, placement=[0, 1], env=env)
+    counts = run_ranks(cluster, copy_with_threads, tmp_path, threads, placement=[0, 1], env=env)
     assert counts == [threads] * 2
+
+
+def test_more_workers_get_more_copy_threads(make_cluster, tmp_path):
+    assert run_ranks(make_cluster(lcores=4), copy_with_threads, tmp_path, 2) == [2, 2]
 
 
 def test_a_bad_number_of_copy_threads_is_named(cluster, tmp_path):
