@@ -23,6 +23,7 @@ run(struct sender sender, uint64_t duration_ms)
 {
 	uint64_t end_ns = g_now_ns + duration_ms * NS_PER_MS, blocks = 0, packed = 0;
 
+	g_packing.link_rate = sender.network;
 	for (; g_now_ns < end_ns; blocks++) {
 		uint32_t bytes = (uint32_t)(BLOCK_BYTES * (g_packing.on ? sender.kept : 1));
 		double cpu_ns =
@@ -62,10 +63,13 @@ it_does_not_even_try_while_the_lcore_is_busy(void)
 static void
 it_gives_up_when_another_cpu_limits(void)
 {
-	struct sender sender = {12.5, 0.4, 0.3, 0.25, 0.85};
+	const struct sender senders[] = {{12.5, 0.4, 0.3, 0.25, 0.85},
+					 {1.25, 0.08, 0.04, 0.25, 0.5}};
 
-	run_afresh(sender, 2000);
-	CU_ASSERT(run(sender, 20000) < 0.02);
+	for (size_t i = 0; i < ARRAY_SIZE(senders); i++) {
+		run_afresh(senders[i], 2000);
+		CU_ASSERT(run(senders[i], 20000) < 0.02);
+	}
 }
 
 static void

@@ -5,7 +5,7 @@
 
 #define FIRST_WINDOW_NS (8 * NS_PER_MS)
 #define WINDOW_NS (32 * NS_PER_MS)
-#define SLOW_RATE 0.135 /* about 1 Gb/s, at which packing costs any CPU next to nothing */
+#define SLOW_RATE 0.135 /* about 1 Gb/s, at which packing costs a CPU next to nothing */
 #define MAX_BUSY 0.6	/* of the time, for a trial */
 #define SATURATED 0.9	/* of the time, so that the lcore may be the limit */
 #define MIN_GAIN 0.95	/* below 1, since nothing is gained until the other hosts pack too */
@@ -29,6 +29,13 @@ longer(uint32_t windows)
 	return CLAMP(4 * windows, 1, MAX_WAIT_WINDOWS);
 }
 
+/* Below a faster NIC's speed, the limit may be a CPU that many programs share. */
+static bool
+is_slow(const struct packing *packing)
+{
+	return packing->plain_rate < (packing->link_rate < SLOW_RATE ? SLOW_RATE : SLOW_RATE / 3);
+}
+
 /* Packets wait in a queue, so the first window after a switch still shows the old state. */
 static void
 judge_packing(struct packing *packing, double rate, double busy)
@@ -36,8 +43,7 @@ judge_packing(struct packing *packing, double rate, double busy)
 	double kept = 1 - (double)packing->saved_bytes / (double)MAX(packing->offered_bytes, 1);
 
 	packing->plain_rate = MAX(packing->plain_rate, rate);
-	if (packing->windows == 1 || packing->offered_bytes == 0 ||
-	    packing->plain_rate < SLOW_RATE) {
+	if (packing->windows == 1 || packing->offered_bytes == 0 || is_slow(packing)) {
 		return;
 	}
 	if (packing->saved_bytes == 0) { /* Being on still costs a copy. */

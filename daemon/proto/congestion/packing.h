@@ -12,6 +12,7 @@
 /* Starts zeroed. Rates are in bytes a nanosecond. */
 struct packing {
 	uint64_t busy_ns; /* the lcore keeps it up to date */
+	double link_rate; /* likewise the links, with their NICs' speed */
 	bool on;
 
 	/* The window being measured. It counts only time in which data was in flight. */
