@@ -17,10 +17,11 @@ struct outcome {
 struct network {
 	uint32_t hosts;
 	uint32_t mbps;
-	uint64_t count; /* of an all-reduce */
+	uint64_t count;	    /* of an all-reduce */
+	uint32_t path_mbps; /* between the hosts, if it is slower than their NICs */
 };
 
-static const struct network slow = {4, 500, MIB / 2}, fast = {2, 10000, 2 * MIB};
+static const struct network slow = {4, 500, MIB / 2, 0}, fast = {2, 10000, 2 * MIB, 0};
 
 static struct outcome
 run(struct network network, uint32_t mtu, enum choice packing, enum wire wire,
@@ -31,11 +32,15 @@ run(struct network network, uint32_t mtu, enum choice packing, enum wire wire,
 	struct outcome best = {NEVER, UINT64_MAX};
 
 	cluster->conditions.never_preempted = true;
+	cluster->conditions.uplink_mbps = network.path_mbps;
 	cluster->nodes[network.hosts - 1].info.features = last_features;
 	for (struct node *node = cluster->nodes; node < cluster->nodes + network.hosts; node++) {
 		node->settings.port.speed_mbps = network.mbps;
 		node->settings.port.mtu = mtu;
 		node->settings.port.packing = packing;
+		if (network.path_mbps > 0) {
+			node_set_rack(node, node->index);
+		}
 	}
 	cluster_start(cluster);
 	job = script_job(cluster, "job", network.hosts);
@@ -94,6 +99,19 @@ a_fast_link_packs_too(void)
 		     run(fast, 9000, CHOICE_NO, WIRE_NATIVE, PROTOCOL_FEATURES), PACKED_F32, 9000);
 }
 
+/* Likewise, and the packets wait at the bottleneck. */
+static void
+a_slow_path_behind_a_fast_nic_packs_too(void)
+{
+	for (uint32_t mbps = 400; mbps <= 1600; mbps *= 4) {
+		struct network network = {2, 10000, 2 * MIB, mbps};
+
+		expect_share(run(network, 9000, CHOICE_AUTO, WIRE_NATIVE, PROTOCOL_FEATURES),
+			     run(network, 9000, CHOICE_NO, WIRE_NATIVE, PROTOCOL_FEATURES),
+			     PACKED_F32, 9000);
+	}
+}
+
 static void
 a_group_with_an_older_daemon_does_not_pack(void)
 {
@@ -104,4 +122,5 @@ a_group_with_an_older_daemon_does_not_pack(void)
 }
 
 RUN_TESTS(TEST(fewer_bytes_take_less_time_and_fewer_packets), TEST(a_fast_link_packs_too),
+	  TEST(a_slow_path_behind_a_fast_nic_packs_too),
 	  TEST(a_group_with_an_older_daemon_does_not_pack))

@@ -297,6 +297,12 @@ adjust_rate(struct congestion *congestion, uint64_t now_ns)
 	start_pause(congestion, lossy, now_ns);
 }
 
+bool
+congestion_queue_stands(const struct congestion *congestion)
+{
+	return congestion->standing_ns >= QUEUE_NS / 2;
+}
+
 static void
 end_round(struct congestion *congestion, uint64_t arrival_ns, uint64_t now_ns)
 {
@@ -319,6 +325,10 @@ end_round(struct congestion *congestion, uint64_t arrival_ns, uint64_t now_ns)
 	     congestion->limit != LIMIT_COMPETITION) ||
 	    (round->blocked_by != LIMIT_RAMP && round->blocked_by != LIMIT_SENDER)) {
 		congestion->limit = round->blocked_by;
+	}
+	/* More credit would only lengthen the queue. */
+	if (congestion->limit == LIMIT_RECEIVER && congestion_queue_stands(congestion)) {
+		congestion->limit = LIMIT_BANDWIDTH;
 	}
 	*round = (struct round){.start_ns = now_ns, .arrival_ns = arrival_ns};
 }

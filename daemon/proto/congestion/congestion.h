@@ -111,5 +111,8 @@ void congestion_on_reordering(struct congestion *congestion, bool needless, uint
 void congestion_on_sample(struct congestion *congestion, const struct flight *flight,
 			  uint64_t queueing_ns, uint64_t now_ns);
 
+/* Whether packets wait on the way for longer than a busy receiver alone would explain. */
+bool congestion_queue_stands(const struct congestion *congestion);
+
 /* The credit that keeps the path busy, also while a receiver waits for a resend. */
 uint64_t congestion_wanted_bytes(const struct congestion *congestion, uint64_t now_ns);

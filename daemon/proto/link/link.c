@@ -180,9 +180,9 @@ prepare(struct link *link)
 }
 
 /*
- * On a fast link credit runs out before the window does, so packets wait in the network instead. As
- * many wait for a busy receiver, but then the link is far from full, or virtual and beyond its
- * stated speed.
+ * Behind a fast NIC credit runs out before the window does, so packets wait in the network instead.
+ * As many wait for a busy receiver, but then not for long, and the link is far from full, or
+ * virtual and beyond its stated speed.
  */
 static bool
 is_hindered(const struct link *link)
@@ -195,7 +195,8 @@ is_hindered(const struct link *link)
 		return has_queue;
 	}
 	load = congestion->delivered * congestion->flows / link->window.link_rate;
-	return load > FULL_LINK_LEAST_LOAD && load < FULL_LINK_MOST_LOAD;
+	return congestion_queue_stands(congestion) ||
+	       (load > FULL_LINK_LEAST_LOAD && load < FULL_LINK_MOST_LOAD);
 }
 
 /* Sends the credit and the acknowledgements that no data has carried. */
