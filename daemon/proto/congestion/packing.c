@@ -3,13 +3,16 @@
 
 #include "util/util.h"
 
+#include <math.h>
+
 #define FIRST_WINDOW_NS (8 * NS_PER_MS)
 #define WINDOW_NS (32 * NS_PER_MS)
-#define SLOW_RATE 0.135 /* about 1 Gb/s, at which packing costs a CPU next to nothing */
-#define MAX_BUSY 0.6	/* of the time, for a trial */
-#define SATURATED 0.9	/* of the time, so that the lcore may be the limit */
-#define MIN_GAIN 0.95	/* below 1, since nothing is gained until the other hosts pack too */
-#define FULL 0.85	/* of the plain rate */
+#define SLOW_RATE 0.135	   /* about 1 Gb/s, at which packing costs a CPU next to nothing */
+#define MAX_BUSY 0.6	   /* of the time, for a trial */
+#define SATURATED 0.9	   /* of the time, so that the lcore may be the limit */
+#define MIN_GAIN 0.95	   /* below 1, since nothing is gained until the other hosts pack too */
+#define FULL 0.85	   /* of the plain rate */
+#define LINK_TOLERANCE 0.1 /* a virtual NIC may exceed its speed, and is then not the limit */
 #define SLOWER_WINDOWS 3
 #define TRIAL_WINDOWS 8 /* after which packing has proved itself */
 #define MAX_WAIT_WINDOWS 512
@@ -34,6 +37,14 @@ static bool
 is_slow(const struct packing *packing)
 {
 	return packing->plain_rate < (packing->link_rate < SLOW_RATE ? SLOW_RATE : SLOW_RATE / 3);
+}
+
+/* An lcore that waits for its link works in small batches, and so looks busier than it need be. */
+static bool
+is_worth_trying(const struct packing *packing, double rate, double busy)
+{
+	return busy < MAX_BUSY ||
+	       fabs(rate - packing->link_rate) < LINK_TOLERANCE * packing->link_rate;
 }
 
 /* Packets wait in a queue, so the first window after a switch still shows the old state. */
@@ -77,7 +88,7 @@ end_window(struct packing *packing)
 	} else {
 		packing->plain_rate =
 			packing->windows == 1 ? rate : MAX(rate, 0.9 * packing->plain_rate);
-		if (packing->windows > packing->pause && busy < MAX_BUSY) {
+		if (packing->windows > packing->pause && is_worth_trying(packing, rate, busy)) {
 			switch_to(packing, true);
 		} else if (packing->windows > packing->pause) {
 			/* The lcore is the limit, so a trial that a stall starts must be short. */

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
  * Whether an lcore should pack. Packing pays while the network limits, and costs while a CPU does,
- * which may be a peer's or one that several programs share. So an lcore with time to spare tries
- * it, and goes on for as long as it moves more data than it did without.
+ * which may be a peer's or one that several programs share. So an lcore with time to spare or
+ * a full link tries it, and goes on for as long as it moves more data than it did without.
  */
 #pragma once
 
@@ -12,7 +12,7 @@
 /* Starts zeroed. Rates are in bytes a nanosecond. */
 struct packing {
 	uint64_t busy_ns; /* the lcore keeps it up to date */
-	double link_rate; /* likewise the links, with their NICs' speed */
+	double link_rate; /* likewise the links, with the lcore's part of their NICs' speed */
 	bool on;
 
 	/* The window being measured. It counts only time in which data was in flight. */

@@ -140,7 +140,8 @@ feedback_take(struct link *link, const struct packet *packet)
 	if (!news.any) {
 		return;
 	}
-	link->set->io.commons->packing.link_rate = link->window.link_rate;
+	link->set->io.commons->packing.link_rate =
+		MIN(link->window.link_rate, link->window.nic_rate);
 	if (number_after(news.largest, link->largest_acked)) {
 		link->largest_acked = news.largest;
 		if (news.sampled) {

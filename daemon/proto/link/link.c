@@ -187,15 +187,15 @@ prepare(struct link *link)
 static bool
 is_hindered(const struct link *link)
 {
-	const struct congestion *congestion = &link->path->congestion;
+	const struct packing *packing = &link->set->io.commons->packing;
 	bool has_queue = link->queue.oldest != link->queue.next;
 	double load;
 
 	if (has_queue || link->flight_bytes < QUEUED_FLIGHT_BYTES) {
 		return has_queue;
 	}
-	load = congestion->delivered * congestion->flows / link->window.link_rate;
-	return congestion_queue_stands(congestion) ||
+	load = packing->plain_rate / packing->link_rate;
+	return congestion_queue_stands(&link->path->congestion) ||
 	       (load > FULL_LINK_LEAST_LOAD && load < FULL_LINK_MOST_LOAD);
 }
 
