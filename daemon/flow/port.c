@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "flow/port.h"
 
+#include "ipc/clock.h"
 #include "util/alloc.h"
 #include "util/util.h"
 
@@ -260,6 +261,8 @@ port_receive(struct port_queue *queue, struct packet **packets, uint32_t room, u
 	port_flush(&queue->base);
 	for (uint32_t i = 0; i < count; i++)
 		bytes += mbuf_of(packets[i])->pkt_len;
+	if (count > 0)
+		queue->base.received_ns = clock_now_ns();
 	QUEUE_COUNT(queue, rx_packets, count);
 	QUEUE_COUNT(queue, rx_bytes, bytes);
 	return count;

@@ -23,6 +23,7 @@ struct transport {
 
 struct transport_queue {
 	const struct transport_ops *ops;
+	uint64_t received_ns; /* when it last read packets, so that none arrived later */
 };
 
 struct transport_info {

@@ -310,10 +310,10 @@ is_due(const struct worker *worker, const struct worker_rail *rail)
 }
 
 bool
-worker_receive(struct worker *worker, uint64_t now_ns, bool *saw_frames)
+worker_receive(struct worker *worker, uint64_t *now_ns, bool *saw_frames)
 {
 	struct packet *packets[TRANSPORT_BURST];
-	bool any = take_messages(worker, now_ns);
+	bool any = take_messages(worker, *now_ns);
 
 	worker->turns++;
 	for (struct worker_rail *rail = worker->rails; rail < worker->rails + worker->rail_count;
@@ -323,9 +323,11 @@ worker_receive(struct worker *worker, uint64_t now_ns, bool *saw_frames)
 		while (count == TRANSPORT_BURST && total < MAX_RECEIVED) {
 			bool saw_more;
 
-			count = rail->queue->ops->receive(rail->queue, packets, now_ns, &saw_more);
+			count = rail->queue->ops->receive(rail->queue, packets, *now_ns, &saw_more);
+			/* A thread that was preempted would otherwise measure too short a round trip. */
+			*now_ns = MAX(*now_ns, rail->queue->received_ns);
 			for (uint32_t i = 0; i < count; i++) {
-				deliver(worker, rail, packets[i], now_ns);
+				deliver(worker, rail, packets[i], *now_ns);
 			}
 			*saw_frames |= saw_more;
 			total += count;

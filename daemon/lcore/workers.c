@@ -74,17 +74,17 @@ step(struct lcore_loop *loop)
 	struct worker *worker = &loop->worker;
 	struct lcore_stats *stats = &worker->shared->stats;
 	bool worked, saw_frames = false;
-	uint64_t deadline_ns;
+	uint64_t start_ns = clock_now_ns(), deadline_ns;
 
-	loop->now_ns = clock_now_ns();
-	worked = worker_receive(worker, loop->now_ns, &saw_frames);
+	loop->now_ns = start_ns;
+	worked = worker_receive(worker, &loop->now_ns, &saw_frames);
 	rte_timer_manage();
 	worked |= worker_poll(worker, loop->now_ns, &deadline_ns);
 	arm_timer(loop, deadline_ns);
 	counter_add(&stats->loops, 1);
 	if (worked) {
 		loop->active_ns = clock_now_ns();
-		counter_add(&stats->busy_ns, loop->active_ns - loop->now_ns);
+		counter_add(&stats->busy_ns, loop->active_ns - start_ns);
 		worker_set_asleep(worker, false);
 	} else if (echoes_keep_awake(&worker->echoes)) {
 		loop->active_ns = loop->now_ns;

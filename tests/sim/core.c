@@ -56,7 +56,7 @@ step(struct core *core)
 	struct cluster *cluster = cluster_of(core);
 	uint64_t now_ns = cluster_now_ns(cluster), deadline_ns;
 	bool saw_frames = false;
-	bool busy = worker_receive(&core->worker, now_ns, &saw_frames);
+	bool busy = worker_receive(&core->worker, &now_ns, &saw_frames);
 
 	if (now_ns >= core->timer_ns) {
 		core->timer_ns = NEVER;
@@ -139,7 +139,7 @@ core_take_mail(struct core *core)
 			free(frame);
 		}
 	}
-	worker_receive(&core->worker, cluster_now_ns(cluster_of(core)), &saw_frames);
+	worker_receive(&core->worker, &(uint64_t){cluster_now_ns(cluster_of(core))}, &saw_frames);
 }
 
 void
