@@ -14,7 +14,7 @@ void worker_init(struct worker *worker, struct lcores *lcores, uint32_t index);
 void worker_destroy(struct worker *worker);
 
 /*
- * Takes messages and a burst of packets, and returns whether there were any. Moves *now_ns on to when
- * the packets were read.
+ * Takes messages and a burst of packets, and returns whether there were any. Moves *now_ns on to
+ * when the packets were read.
  */
 bool worker_receive(struct worker *worker, uint64_t *now_ns, bool *saw_frames);

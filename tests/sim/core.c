@@ -120,8 +120,8 @@ core_start(struct daemon *daemon, uint32_t index)
 
 	*core = (struct core){.daemon = daemon, .timer_ns = NEVER};
 	for (uint32_t rail = 0; rail < MAX_RAILS; rail++) {
-		core->queues[rail] =
-			(struct nic_queue){{&network_ops}, core, .nic = &daemon->node->nics[rail]};
+		core->queues[rail] = (struct nic_queue){
+			{.ops = &network_ops}, core, .nic = &daemon->node->nics[rail]};
 		STAILQ_INIT(&core->queues[rail].inbox);
 	}
 	worker_init(&core->worker, &daemon->lcores, index);

@@ -64,10 +64,12 @@ poll_all(uint32_t receiver, const uint8_t *expected)
 		struct transport_queue *queue = ops->get_queue(transports[i], 0);
 		struct packet *packets[TRANSPORT_BURST];
 		bool saw_frames;
+		uint64_t before_ns = clock_now_ns();
 		uint32_t count;
 
 		ops->maintain(transports[i]);
-		count = ops->receive(queue, packets, clock_now_ns(), &saw_frames);
+		count = ops->receive(queue, packets, before_ns, &saw_frames);
+		CU_ASSERT(count == 0 || queue->received_ns > before_ns);
 		for (uint32_t n = 0; n < count; n++) {
 			CU_ASSERT(i == receiver && packets[n]->lane == 3 &&
 				  packets[n]->ecn == ECN_CE);
