@@ -100,8 +100,10 @@ def measure(size: int, warmup: int, most: int, options: Options) -> list[float]:
     times = time_calls(exchange, meet, warmup, options) if warmup else []
     if times:
         most = min(most, max(2, round(options.seconds / (min(times) + options.pause))))
-    if min(times, default=0) <= 2 * options.seconds:  # a slower call has no start-up to leave out
+    if min(times, default=0) <= 2 * options.seconds:
         times = time_calls(exchange, meet, most, options)
+    else:  # so slow that only the first call has start-up in it
+        times = times[1:] or times
     if not exchange.target.allclose(exchange.expected, atol=0):
         sys.exit("the result is wrong")
     return times
