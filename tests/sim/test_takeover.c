@@ -102,6 +102,7 @@ a_host_that_has_finished_stays_until_the_others_have(void)
 	}
 }
 
+/* Small operations take turns among the owners, so an aggregator can miss several in a row. */
 static bool
 serves_within(struct job *job, const struct node *aggregator, uint64_t wait_ns)
 {
@@ -109,9 +110,9 @@ serves_within(struct job *job, const struct node *aggregator, uint64_t wait_ns)
 
 	cluster_run_for(job->cluster, wait_ns);
 	before = aggregator->nics->bytes_sent;
-	job_run_to(job, job->newest_op + 8);
+	job_run_to(job, job->newest_op + 24);
 	CU_ASSERT(job->unsettled > 0);
-	return aggregator->nics->bytes_sent - before > 2 * call_row_bytes(&job->workload.ops->call);
+	return aggregator->nics->bytes_sent - before > 4 * call_row_bytes(&job->workload.ops->call);
 }
 
 static void

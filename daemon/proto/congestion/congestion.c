@@ -8,6 +8,7 @@
 #define MAX_PACKET_GAP_NS (50 * NS_PER_MS)
 #define MAX_TRAIN_BYTES (64 * KIB) /* one large frame */
 #define TRAIN_NS NS_PER_MS
+#define MAX_TRAIN_FLOWS 4
 #define SHORT_TRAIN_NS (100 * NS_PER_US) /* once queues have proved short */
 #define LATE_TIMER_NS (200 * NS_PER_US)	 /* sending catches up on this at least */
 
@@ -77,10 +78,13 @@ congestion_send_time(struct congestion *congestion, uint64_t now_ns)
 uint32_t
 congestion_train_bytes(const struct congestion *congestion)
 {
-	double bytes =
-		congestion->in_flight < congestion->unpaced
-			? MAX_TRAIN_BYTES
-			: congestion->rate * (congestion->short_queues ? SHORT_TRAIN_NS : TRAIN_NS);
+	/* A train leaves the queue at the bottleneck's rate, of which this flow has only a part. */
+	uint64_t train_ns = congestion->short_queues
+				    ? SHORT_TRAIN_NS
+				    : TRAIN_NS * CLAMP(congestion->flows, 1, MAX_TRAIN_FLOWS);
+	double bytes = congestion->in_flight < congestion->unpaced
+			       ? MAX_TRAIN_BYTES
+			       : congestion->rate * (double)train_ns;
 
 	return (uint32_t)MIN(bytes, congestion->train_bytes);
 }
