@@ -27,3 +27,6 @@ struct sml_client {
 
 /* Refuses NULL, and a client from before a fork. */
 int client_check(const struct sml_client *client);
+
+/* Of a group that has joined. The NCCL plugin sees no more of a group than this and sml.h. */
+uint32_t group_lane_count(const struct sml_group *group);

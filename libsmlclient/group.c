@@ -153,6 +153,12 @@ sml_group_hosts(const sml_group *group)
 	return rc != 0 ? rc : (int)group->hosts;
 }
 
+uint32_t
+group_lane_count(const struct sml_group *group)
+{
+	return group->lanes;
+}
+
 int
 sml_group_fd(sml_group *group)
 {

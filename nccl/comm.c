@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "nccl/comm.h"
 
+#include "libsmlclient/client.h"
 #include "libsmlclient/environment.h"
-#include "libsmlclient/group.h"
 #include "nccl/log.h"
 
 struct request {
@@ -68,7 +68,7 @@ comm_await_join(struct comm *comm, int timeout_ms)
 		comm->join = NULL;
 	}
 	if (rc == 0) {
-		copy_keep_up_with(comm->group->lanes);
+		copy_keep_up_with(group_lane_count(comm->group));
 	}
 	return record(comm, rc);
 }

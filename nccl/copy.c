@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "nccl/copy.h"
 
-#include "ipc/rings.h"
 #include "libsmlclient/environment.h"
 #include "libsmlclient/failure.h"
 #include "libsmlclient/number.h"
@@ -18,6 +17,7 @@
 #define PIECE_BYTES (128 * KIB) /* about 15 us, for which the proxy serves nothing else */
 #define SPIN_NS (100 * NS_PER_US)
 #define MAX_DEFAULT_THREADS 4
+#define CACHE_LINE_BYTES 64
 #define PREFETCH_BYTES 2048
 #define MAX_THREADS 16
 
@@ -68,7 +68,7 @@ copy_words(char *to, const char *from, size_t bytes)
 #if defined(__x86_64__)
 	if ((uintptr_t)to % sizeof(__m128i) == 0) {
 		for (; at + sizeof(__m128i) <= bytes; at += sizeof(__m128i)) {
-			if (at % IPC_CACHE_LINE == 0) {
+			if (at % CACHE_LINE_BYTES == 0) {
 				__builtin_prefetch(from + at + PREFETCH_BYTES, 0, 2);
 			}
 			_mm_stream_si128((void *)(to + at),

@@ -324,8 +324,7 @@ worker_receive(struct worker *worker, uint64_t *now_ns, bool *saw_frames)
 			bool saw_more;
 
 			count = rail->queue->ops->receive(rail->queue, packets, *now_ns, &saw_more);
-			/* A thread that was preempted would otherwise measure too short a round
-			 * trip. */
+			/* After a preemption, the older time would shorten the round trip. */
 			*now_ns = MAX(*now_ns, rail->queue->received_ns);
 			for (uint32_t i = 0; i < count; i++) {
 				deliver(worker, rail, packets[i], *now_ns);
