@@ -73,6 +73,10 @@ def _unshaped(hosts: int, mtu: int) -> list[Row]:
     rows = [versus(f"bare-{hosts}-{mtu}", bare, gloo, BUCKET, None)]
     if hosts > 2:
         rows.append(versus(f"hosts-{hosts}-{mtu}", service, gloo, BUCKET, TARGETS_BY_MTU[mtu]))
+    if hosts == 4:
+        spec = replace(service.spec, link="udp")
+        on_udp = replace(service, label=f"sml, service on udp, {case}", spec=spec)
+        rows.append(versus(f"sockets-{mtu}", on_udp, service, BUCKET, 0.95))
     if hosts < 8:
         sealed = replace(udp, label=f"sml, udp, sealed, {case}", sealed=True)
         rows += [

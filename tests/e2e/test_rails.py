@@ -43,6 +43,19 @@ def test_a_job_outlives_a_nic_and_uses_it_again(make_cluster, link, cut):
     job.results()
 
 
+def test_a_job_uses_udp_and_packet_sockets_together(make_cluster):
+    """As `smlctl setup --shared` sets up a first NIC and a further one."""
+    further = {"port1.device": "net_af_packet1,iface=eth1", "port1.kernel_interface": "eth1"}
+    cluster = make_cluster(link="udp", nics=2, lcores=2, settings=further)
+    job = start_summing(cluster, sum_until_asked)
+    status = cluster.hosts[0].stats()
+    assert status["groups"][0]["rails"] == 2
+    assert [rail["driver"] for rail in status["rails"]] == ["udp", "net_af_packet"]
+    assert all(rail["tx_bytes"] > 0 for rail in status["rails"])
+    job.resume("summing")
+    job.results()
+
+
 def list_nccl_devices(rank):
     nets = (Net(6), Net(8))
     found = [[net.properties(device) for device in range(net.devices())] for net in nets]

@@ -4,11 +4,12 @@
 import os
 
 import pytest
-from fake_host import CONFIG, ICE_PACKAGE, POOL, SPARE
+from fake_host import CONFIG, ICE_PACKAGE, POOL, SPARE, address
 
 CARD = f"/sys/bus/pci/devices/{SPARE}"
 PORT = f'device = "{SPARE}"; address = "10.1.0.1/24"; mtu = 9000;'
 SHARED = PORT.replace(SPARE, "net_af_packet0,iface=eth1") + ' kernel_interface = "eth1";'
+UDP = PORT.replace(SPARE, "udp")
 
 
 def configure(host, port=PORT, rest="lcores: { cpus = [15]; };"):
@@ -30,9 +31,10 @@ def _healthy(host):
     host.unit().update(DevicePolicy="closed", DeviceAllow="/dev/vfio/vfio rw\nchar-vfio rw")
 
 
-def share(host, attribute, value):
+def share(host, attribute, value, port=SHARED):
     host.bind(SPARE, "ice")
-    configure(host, SHARED)
+    host.interfaces["eth1"]["addr_info"] = [address("10.1.0.1/24")]
+    configure(host, port)
     host.write("/sys/class/net/eth1/mtu", 9000)
     host.write(f"/sys/class/net/eth1/{attribute}", value)
 
@@ -80,6 +82,9 @@ FAULTS = {
     "no carrier": (lambda h: share(h, "carrier", 0), "link", "carrier"),
     "small mtu": (lambda h: share(h, "mtu", 1500), "mtu", "ip link set eth1 mtu 9000"),
     "own address": (share_with_own_address, "mtu", "ip link set eth1 mtu 9000"),
+    "udp, no carrier": (lambda h: share(h, "carrier", 0, UDP), "link", "eth1 has no carrier"),
+    "udp, small mtu": (lambda h: share(h, "mtu", 1500, UDP), "mtu", "ip link set eth1 mtu 9000"),
+    "udp, address gone": (lambda h: configure(h, UDP), "device", "has the address 10.1.0.1"),
     "azure": (make_azure, "device", "smlctl setup eth2 --shared"),
     "no ice.pkg": (lambda h: h.path(ICE_PACKAGE).unlink(), "firmware", ICE_PACKAGE),
     "dead ice.pkg link": (lambda h: h.link(ICE_PACKAGE, "/gone"), "firmware", ICE_PACKAGE),
@@ -110,6 +115,11 @@ def test_a_healthy_host_is_quiet(host, smlctl, daemon):
     set_free_hugepages(host, 0, 0)
     assert smlctl("doctor") == "No problems found.\n"
     assert smlctl("doctor", "--json") == {"healthy": True, "findings": []}
+
+
+def test_udp_sockets_follow_a_small_mtu(host, smlctl):
+    share(host, "mtu", 1460, UDP.replace("mtu = 9000;", ""))
+    assert checks(smlctl) == ["daemon"]
 
 
 @pytest.mark.parametrize("name", ["ice.pkg.xz", "ice.pkg.zst", "ice-0123456789abcdef.pkg"])

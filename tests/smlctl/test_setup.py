@@ -208,11 +208,48 @@ def test_shared_leaves_even_the_login_interface_with_the_kernel(host, smlctl):
     assert "slower than TCP" in smlctl("setup", "eth0", "--shared")
     for part in ("drivers", "interfaces", "routes", "hugepages"):
         assert host.snapshot()[part] == before[part]
-    assert 'device = "net_af_packet0,iface=eth0";' in host.read(CONFIG)
-    assert "AmbientCapabilities=CAP_NET_RAW CAP_NET_ADMIN\n" in host.read(DROP_IN)
+    assert '\tdevice = "udp";\n\taddress = "10.0.0.1/24";\n' in host.read(CONFIG)
+    assert "AmbientCapabilities=CAP_NET_ADMIN\n" in host.read(DROP_IN)
+    assert smlctl("setup", "eth0", "--json")["changes"] == []
     smlctl("teardown")
     assert host.snapshot() == before
     assert "slower" not in smlctl("setup", "eth1", "--shared")
+
+
+def append(host, text):
+    host.write(CONFIG, host.read(CONFIG) + text)
+
+
+BEYOND_UDP = {
+    "own address": (lambda h: None, ["--address", "10.0.0.7/24"]),
+    "own gateway": (lambda h: None, ["--gateway", "10.0.0.254"]),
+    "switch": (lambda h: append(h, 'switchml: { controller = "tofino"; };\n'), []),
+    "twin": (lambda h: h.add_card("0000:82:00.0", "eth2", "10.0.0.2/24"), []),
+}
+
+
+@pytest.mark.parametrize("was_udp", [False, True], ids=["new", "was udp"])
+@pytest.mark.parametrize("need", BEYOND_UDP)
+def test_shared_takes_packet_sockets_for_what_udp_cannot_do(host, smlctl, need, was_udp):
+    make, options = BEYOND_UDP[need]
+    host.write(CONFIG, "version = 1;\n")
+    if was_udp:
+        assert smlctl("setup", "eth0", "--shared", "--json")["device"] == "udp"
+    make(host)
+    result = smlctl("setup", "eth0", "--shared", *options, "--json")
+    assert result["device"] == "net_af_packet0,iface=eth0"
+    assert 'gateway = "10.0.0.254";' in host.read(CONFIG)
+    assert "AmbientCapabilities=CAP_NET_RAW CAP_NET_ADMIN\n" in host.read(DROP_IN)
+    assert smlctl("setup", "eth0", "--json")["changes"] == []
+    smlctl("teardown")
+    assert "device" not in host.read(CONFIG)
+
+
+@pytest.mark.parametrize("device", ["net_af_packet0,iface=eth1", "udp,gso=0"])
+def test_shared_keeps_the_device_that_the_file_has_for_the_nic(host, smlctl, device):
+    host.write(CONFIG, f'port: {{ device = "{device}"; address = "10.1.0.1/24"; }};\n')
+    assert "--force" in smlctl("setup", "eth0", "--shared", status=4)
+    assert smlctl("setup", "eth1", "--shared", "--json")["device"] == device
 
 
 def test_mellanox_keeps_its_driver(host, smlctl):
@@ -248,7 +285,7 @@ def test_azure_is_sent_to_its_synthetic_interface(host, smlctl, driver, vendor):
     for words in (["eth2"], ["enP1s1"], ["enP1s1", "--shared"], [pci, "--force", "--no-iommu"]):
         assert "'smlctl setup eth2 --shared'" in smlctl("setup", *words, status=4)
     assert host.snapshot() == before
-    assert smlctl("setup", "eth2", "--shared", "--json")["device"] == "net_af_packet0,iface=eth2"
+    assert smlctl("setup", "eth2", "--shared", "--json")["device"] == "udp"
 
 
 def test_mana_never_goes_to_vfio(host, smlctl):

@@ -9,6 +9,7 @@ import pytest
 from lab import PATIENT_SETTINGS, allreduce, pci
 
 VIRTIO, E1000, SHARED = 1, 2, 3
+NET_ADMIN, NET_RAW = 1 << 12, 1 << 13
 CONFIG = "/etc/sml/smld.conf"
 SOCKET = "/run/sml/smld.sock"
 SECOND_SOCKET = "/run/sml/smld@nic2.sock"
@@ -125,8 +126,12 @@ class TestWithIommu:
 
             assert echoes()
             assert "slower than TCP" in guest.run("smlctl setup nic3 --shared 2>&1")
-            assert privileges(guest) == ("smld", 1 << 12 | 1 << 13)  # NET_ADMIN and NET_RAW
-            allreduce(guest, SHARED, tmp_path)
+            assert privileges(guest) == ("smld", NET_ADMIN)
+            assert allreduce(guest, SHARED, tmp_path)["port"]["driver"] == "udp"
+            assert echoes()
+            guest.run("smlctl setup nic3 --gateway 10.77.3.1")
+            assert privileges(guest) == ("smld", NET_ADMIN | NET_RAW)
+            assert allreduce(guest, SHARED, tmp_path)["port"]["driver"] == "net_af_packet"
             assert echoes()
             guest.run("smlctl teardown")
             assert echoes()

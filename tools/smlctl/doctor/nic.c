@@ -173,13 +173,35 @@ check_ice_package(struct target *target)
 	}
 }
 
+/* NULL for a port that listens on every address. */
+static const char *
+check_udp_address(struct target *target)
+{
+	const char *address = text_at(split(text_of(target->values, "port.address"), "/"), 0);
+	struct network network;
+	const char *owner;
+
+	if (address == NULL || network_read(&network) != EXIT_OK) {
+		return NULL;
+	}
+	owner = network_owner(&network, address);
+	if (owner == NULL) {
+		report_finding(target, "device", textf("No interface has the address %s", address),
+			       edit_command(target, "take port.address from 'ip address'"));
+	}
+	return owner;
+}
+
 /* The interface whose link and MTU the port depends on, or NULL. */
 static const char *
-kernel_interface(const struct target *target)
+kernel_interface(struct target *target)
 {
 	const char *named = text_of(target->values, "port.kernel_interface");
 	const char *argument = strstr(text_of(target->values, "port.device"), ",iface=");
 
+	if (config_is_udp(target->values)) {
+		return check_udp_address(target);
+	}
 	if (named[0] != '\0') {
 		return named;
 	}
@@ -189,8 +211,9 @@ kernel_interface(const struct target *target)
 static void
 check_interface(struct target *target, const char *name)
 {
-	long mtu = config_number(target->values, "port.mtu", DEFAULT_MTU);
 	long kernel_mtu = file_number(interface_path(name, "mtu"), 0);
+	long mtu = config_number(target->values, "port.mtu",
+				 config_is_udp(target->values) ? kernel_mtu : DEFAULT_MTU);
 
 	if (!file_exists(interface_path(name, ""))) {
 		report_finding(target, "device", textf("There is no interface %s", name),

@@ -171,27 +171,6 @@ check_access(struct target *target, const char *device)
 		       "sudo modprobe ib_uverbs");
 }
 
-/* The IPv4 address by which `other` is in a subnet of `interface`, or NULL. */
-static const char *
-shared_address(const json_t *interface, const json_t *other)
-{
-	const json_t *own, *theirs;
-	struct subnet subnet;
-	size_t i, n;
-
-	json_array_foreach (json_object_get(interface, "addr_info"), i, own) {
-		json_array_foreach (json_object_get(other, "addr_info"), n, theirs) {
-			if (subnet_parse(textf("%s/%ld", text_of(own, "local"),
-					       number_of(own, "prefixlen")),
-					 &subnet) &&
-			    subnet_contains(&subnet, text_of(theirs, "local"))) {
-				return text_of(theirs, "local");
-			}
-		}
-	}
-	return NULL;
-}
-
 static bool
 has_sysctl(const char *interface, const char *name)
 {
@@ -213,7 +192,8 @@ check_subnet(struct target *target, const char *interface)
 	}
 	json_array_foreach (network.interfaces, i, other) {
 		const char *name = text_of(other, "ifname");
-		const char *address = shared_address(network_interface(&network, interface), other);
+		const char *address =
+			interface_neighbour_address(network_interface(&network, interface), other);
 
 		if (address != NULL && !same(name, interface) && !has_sysctl(name, "arp_ignore") &&
 		    !has_sysctl(name, "arp_filter")) {

@@ -149,6 +149,18 @@ config_pci_address(const json_t *values)
 	return pci_address_of(values, 0);
 }
 
+static bool
+is_kind(const json_t *values, int port, const char *kind)
+{
+	return same(text_at(split(device_of(values, port), ","), 0), kind);
+}
+
+bool
+config_is_udp(const json_t *values)
+{
+	return is_kind(values, 0, "udp");
+}
+
 const char *
 config_port_section(int port)
 {
@@ -168,12 +180,6 @@ config_ports(const json_t *values, int ports[MAX_PORTS])
 	return count;
 }
 
-static bool
-is_verbs(const json_t *values, int port)
-{
-	return same(text_at(split(device_of(values, port), ","), 0), "verbs");
-}
-
 /* As the daemon deals them: once to its RDMA ports, and once to the others. */
 static void
 keep_lcores_of(json_t *view, const json_t *values, int port)
@@ -184,7 +190,7 @@ keep_lcores_of(json_t *view, const json_t *values, int port)
 
 	for (int other = 0; other < MAX_PORTS; other++) {
 		if (other != port && device_of(values, other)[0] != '\0' &&
-		    is_verbs(values, other) == is_verbs(values, port)) {
+		    is_kind(values, other, "verbs") == is_kind(values, port, "verbs")) {
 			ports++;
 			index += other < port;
 		}

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <jansson.h>
+#include <stdbool.h>
 
 /* The defaults of docs/configuration.md that set-up builds on. */
 #define DEFAULT_CONTROL_PORT 7730
@@ -29,6 +30,9 @@ const char *config_socket(const json_t *values);
 
 /* The PCI address in port.device, in full; NULL for a virtual device or none. */
 const char *config_pci_address(const json_t *values);
+
+/* Whether port.device is "udp", with or without arguments. */
+bool config_is_udp(const json_t *values);
 
 /* Ports go by the number in their section's name, which is 0 for "port". */
 const char *config_port_section(int port);

@@ -125,6 +125,26 @@ network_owner(const struct network *network, const char *address)
 }
 
 const char *
+interface_neighbour_address(const json_t *interface, const json_t *other)
+{
+	const json_t *own, *theirs;
+	struct subnet subnet;
+	size_t i, n;
+
+	json_array_foreach (json_object_get(interface, "addr_info"), i, own) {
+		json_array_foreach (json_object_get(other, "addr_info"), n, theirs) {
+			if (subnet_parse(textf("%s/%ld", text_of(own, "local"),
+					       number_of(own, "prefixlen")),
+					 &subnet) &&
+			    subnet_contains(&subnet, text_of(theirs, "local"))) {
+				return text_of(theirs, "local");
+			}
+		}
+	}
+	return NULL;
+}
+
+const char *
 route_leaves_by(const json_t *route, const json_t *names)
 {
 	json_t *hop;

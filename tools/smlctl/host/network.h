@@ -29,6 +29,9 @@ json_t *network_stack(const char *name);
 /* The interface that holds an IPv4 or IPv6 address, or NULL. */
 const char *network_owner(const struct network *network, const char *address);
 
+/* The IPv4 address by which `other` is in a subnet of `interface`, or NULL. */
+const char *interface_neighbour_address(const json_t *interface, const json_t *other);
+
 /* The first of the named interfaces that a route, or any of its next hops, leaves by; or NULL. */
 const char *route_leaves_by(const json_t *route, const json_t *names);
 

@@ -74,6 +74,10 @@ privileges(const struct record *record, const json_t *values)
 	if (strncmp(text_of(values, "port.device"), "net_tap", strlen("net_tap")) == 0) {
 		return textf("DeviceAllow=/dev/net/tun rw\n%s", capabilities("CAP_NET_ADMIN"));
 	}
+	if (config_is_udp(values)) {
+		return textf("# For socket buffers above net.core.rmem_max.\n%s",
+			     capabilities("CAP_NET_ADMIN"));
+	}
 	if (record->mode == MODE_SHARED) {
 		/* DPDK sets the interface's flags whenever it starts a port. */
 		return textf("RestrictAddressFamilies=AF_PACKET\n%s",
