@@ -30,6 +30,14 @@ run-fuzzer-%: $(BUILD)/fuzz_%
 		$(BUILD)/corpus/$* >$(BUILD)/$*.log 2>&1 || { tail -n 60 $(BUILD)/$*.log; exit 1; }
 	@echo "$*: $$(grep DONE $(BUILD)/$*.log)"
 
+# The inputs run again in a build of their own, since counting lines would slow the search.
+.PHONY: fuzz-coverage count-lines
+fuzz-coverage: ## Show the lines of daemon/control that the inputs from `make fuzz` reach
+	@scripts/install-packages $(sort $(BUILD_PACKAGES) $(FUZZ_PACKAGES) llvm)
+	@$(MAKE) $(SUBMAKE_FLAGS) BUILD=$(BUILD)/fuzz/coverage CORPUS=$(BUILD)/fuzz/corpus CC=clang \
+		CFLAGS='-O1 -Wno-unknown-warning-option -fprofile-instr-generate -fcoverage-mapping' \
+		count-lines
+
 $(BUILD)/obj/libfuzzed.a: $(call objects,$(wildcard ipc/*.c \
 		$(patsubst %,daemon/%/*.c,util config plan reduce proto/* control control/* switchml)) \
 		$(filter-out %/workers.c,$(wildcard daemon/lcore/*.c)) daemon/flow/inet/frame.c \
@@ -44,7 +52,20 @@ $(ALL_FUZZERS:%=$(BUILD)/fuzz_%): $(BUILD)/fuzz_%: $(BUILD)/obj/tests/fuzz/fuzz_
 	$(link)
 
 CONTROL_FUZZERS := $(addprefix $(BUILD)/fuzz_,client_messages peer_messages stats_requests)
-$(CONTROL_FUZZERS): $(call objects,tests/fuzz/world.c tests/fuzz/jobs.c \
+$(CONTROL_FUZZERS): $(call objects,tests/fuzz/world.c tests/fuzz/jobs.c tests/fuzz/controller.c \
 	$(patsubst %,tests/sim/%.c,cluster connection core daemon events network))
 $(CONTROL_FUZZERS): LDFLAGS += -Wl,--wrap=clock_gettime,--wrap=eventfd_write,--wrap=identity_refresh
 $(BUILD)/fuzz_peer_messages: LDFLAGS += -Wl,--wrap=json_loadb
+
+COVERAGE = -instr-profile $(BUILD)/all.profdata $(firstword $^) \
+	$(addprefix -object ,$(wordlist 2,$(words $^),$^)) daemon/control
+
+count-lines: $(CONTROL_FUZZERS)
+	@for name in $(^:$(BUILD)/fuzz_%=%); do \
+		[ -d $(CORPUS)/$$name ] || { echo "No inputs yet: make fuzz FUZZERS=$$name" >&2; exit 1; }; \
+		LLVM_PROFILE_FILE=$(BUILD)/$$name.profraw $(BUILD)/fuzz_$$name $(CORPUS)/$$name/* \
+			>$(BUILD)/$$name.log 2>&1 || { tail -n 60 $(BUILD)/$$name.log; exit 1; }; done
+	@llvm-profdata merge -o $(BUILD)/all.profdata $(BUILD)/*.profraw
+	@llvm-cov report -show-region-summary=false -show-branch-summary=false $(COVERAGE)
+	@llvm-cov show $(COVERAGE) >$(BUILD)/lines.txt
+	@echo "$(BUILD)/lines.txt has each line's count."

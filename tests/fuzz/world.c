@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "world.h"
 
+#include "controller.h"
 #include "ipc/clock.h"
 
 #include <event2/event.h>
@@ -99,6 +100,7 @@ void
 world_tick(struct world *world)
 {
 	cluster_run_for(world->cluster, TICK_MS * NS_PER_MS);
+	controller_refuse_one();
 	world_turn(world);
 }
 
@@ -114,6 +116,7 @@ open_daemon(struct world *world, struct node *node, bool with_key)
 	settings->limits.groups_per_user = 6;
 	settings->control.peer_timeout_ms = 2000;
 	settings->lcores.count = node->index == 1 ? 2 : 1;
+	settings->switchml.controller = "controller";
 	node->buffers = 400;
 	node->key = with_key ? &key : NULL;
 	node_start(node);
