@@ -28,7 +28,7 @@ torch-env-frameworks torch-env-bench: torch-env-%: torch-env-newest
 test-torch: all wheel torch-env-newest torch-env-oldest test-packages ## Test the Python package and the PyTorch backend
 	$(TORCH_PYTEST) tests/torch -m 'not slow'
 
-test-torch-slow: all wheel torch-env-frameworks test-packages ## Test installs, frameworks, pods and torchrun's restarts
+test-torch-slow: all wheel torch-env-frameworks torch-env-oldest test-packages ## Test installs, frameworks, pods and torchrun's restarts
 	$(TORCH_PYTEST) tests/torch -m slow
 
 bench-torch: all wheel torch-env-newest ## Compare the PyTorch backend with Gloo
