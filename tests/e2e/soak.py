@@ -4,6 +4,7 @@
 import collections
 import os
 import random
+import re
 import signal
 import time
 from pathlib import Path
@@ -16,7 +17,6 @@ from harness.clusters import eventually
 from harness.faults import assert_serves_a_new_job
 from harness.ranks import RankJob
 from harness.reference import bits_of
-from sml_local.usage import resident_mib
 
 SECONDS = float(os.environ.get("SOAK_SECONDS", "900"))
 SEED = int(os.environ.get("SOAK_SEED", time.time_ns()))
@@ -66,11 +66,23 @@ def work(rank, seed, placement):
     return right, None
 
 
+def memory_mib(host):
+    """The size of the packet buffers, which become resident as bursts first need them, and what is
+    resident of all else. Only the buffers ask for transparent hugepages."""
+    maps = Path(f"/proc/{host.daemon.pid}/smaps").read_text()
+    fields = re.findall(r"^Size: +(\d+).*?^Rss: +(\d+).*?^VmFlags:([^\n]*)", maps, re.M | re.S)
+    return {
+        "buffers": sum(int(size) for size, _, flags in fields if " hg" in flags) / 1024,
+        "other": sum(int(rss) for _, rss, flags in fields if " hg" not in flags) / 1024,
+    }
+
+
 def usage(host):
     descriptors = len(list(Path(f"/proc/{host.daemon.pid}/fd").iterdir()))  # stats() opens one
     [pool] = host.stats()["pools"]
     return {
         "descriptors": descriptors,
+        "buffers_mib": memory_mib(host)["buffers"],
         "buffers_free": pool["free"],
         "buffers_lent": pool["lent"],
         "shared_mappings": Path(f"/proc/{host.daemon.pid}/maps").read_text().count("memfd:sml-"),
@@ -127,7 +139,7 @@ def test_soak(make_cluster):
     )
     assert_serves_a_new_job(cluster)
     wait_until_idle(cluster)
-    before = [(usage(host), resident_mib(host.daemon.pid)) for host in cluster.daemon_hosts]
+    before = [(usage(host), memory_mib(host)["other"]) for host in cluster.daemon_hosts]
 
     deadline = time.monotonic() + SECONDS
     while time.monotonic() < deadline:
@@ -137,7 +149,7 @@ def test_soak(make_cluster):
     assert_serves_a_new_job(cluster)
     wait_until_idle(cluster)
     for host, (usage_before, mib_before) in zip(cluster.daemon_hosts, before, strict=True):
-        usage_after, mib = usage(host), resident_mib(host.daemon.pid)
+        usage_after, mib = usage(host), memory_mib(host)["other"]
         print(f"{host.name}: {mib_before:.1f} MiB, then {mib:.1f}; {usage_after}")
         assert usage_after == usage_before
         assert mib < mib_before + GROWTH_MIB
