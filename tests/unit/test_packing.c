@@ -67,6 +67,16 @@ it_packs_for_a_full_link_even_so(void)
 }
 
 static void
+a_busy_lcore_that_only_passes_the_links_speed_does_not_try(void)
+{
+	g_packing = (struct packing){0};
+	for (int i = 0; i < 10; i++) {
+		CU_ASSERT(run((struct sender){1.25, 1.2, 0.9, 1, 0.4}, 50) == 0);
+		CU_ASSERT(run((struct sender){1.25, 0.9, 0.7, 1, 0.4}, 100) == 0);
+	}
+}
+
+static void
 it_gives_up_when_another_cpu_limits(void)
 {
 	const struct sender senders[] = {{12.5, 0.4, 0.3, 0.25, 0.85},
@@ -130,7 +140,9 @@ it_seldom_tries_data_that_does_not_shrink(void)
 
 RUN_TESTS(TEST(it_packs_while_the_network_limits),
 	  TEST(it_does_not_even_try_while_the_lcore_is_busy),
-	  TEST(it_packs_for_a_full_link_even_so), TEST(it_gives_up_when_another_cpu_limits),
-	  TEST(it_follows_a_network_that_changes), TEST(stalls_of_a_peer_do_not_make_trials_longer),
+	  TEST(it_packs_for_a_full_link_even_so),
+	  TEST(a_busy_lcore_that_only_passes_the_links_speed_does_not_try),
+	  TEST(it_gives_up_when_another_cpu_limits), TEST(it_follows_a_network_that_changes),
+	  TEST(stalls_of_a_peer_do_not_make_trials_longer),
 	  TEST(data_that_does_not_shrink_switches_it_off_on_a_fast_link),
 	  TEST(it_seldom_tries_data_that_does_not_shrink))

@@ -13,6 +13,7 @@
 #define MIN_GAIN 0.95	   /* below 1, since nothing is gained until the other hosts pack too */
 #define FULL 0.85	   /* of the plain rate */
 #define LINK_TOLERANCE 0.1 /* a virtual NIC may exceed its speed, and is then not the limit */
+#define STEADY_WINDOWS 3
 #define SLOWER_WINDOWS 3
 #define TRIAL_WINDOWS 8 /* after which packing has proved itself */
 #define MAX_WAIT_WINDOWS 512
@@ -39,12 +40,20 @@ is_slow(const struct packing *packing)
 	return packing->plain_rate < (packing->link_rate < SLOW_RATE ? SLOW_RATE : SLOW_RATE / 3);
 }
 
-/* An lcore that waits for its link works in small batches, and so looks busier than it need be. */
 static bool
-is_worth_trying(const struct packing *packing, double rate, double busy)
+is_link_speed(const struct packing *packing, double rate)
 {
-	return busy < MAX_BUSY ||
-	       fabs(rate - packing->link_rate) < LINK_TOLERANCE * packing->link_rate;
+	return fabs(rate - packing->link_rate) < LINK_TOLERANCE * packing->link_rate;
+}
+
+/*
+ * An lcore that waits for its link works in small batches, and so looks busier than it need be. A
+ * link holds the rate steady, where a CPU that is the limit only passes through that speed.
+ */
+static bool
+is_worth_trying(const struct packing *packing, double busy)
+{
+	return busy < MAX_BUSY || packing->steady >= STEADY_WINDOWS;
 }
 
 /* Packets wait in a queue, so the first window after a switch still shows the old state. */
@@ -88,7 +97,8 @@ end_window(struct packing *packing)
 	} else {
 		packing->plain_rate =
 			packing->windows == 1 ? rate : MAX(rate, 0.9 * packing->plain_rate);
-		if (packing->windows > packing->pause && is_worth_trying(packing, rate, busy)) {
+		packing->steady = is_link_speed(packing, rate) ? packing->steady + 1 : 0;
+		if (packing->windows > packing->pause && is_worth_trying(packing, busy)) {
 			switch_to(packing, true);
 		} else if (packing->windows > packing->pause) {
 			/* The lcore is the limit, so a trial that a stall starts must be short. */

@@ -26,6 +26,7 @@ struct packing {
 	double plain_rate; /* what the network carries; 0 before the first window */
 	uint32_t windows;  /* since the last switch */
 	uint32_t slower;   /* windows in a row that gained nothing */
+	uint32_t steady;   /* plain windows in a row at the link's speed */
 	uint32_t pause;	   /* windows to stay off */
 	uint32_t recheck;  /* windows to stay on while the network is not full */
 
