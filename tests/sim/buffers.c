@@ -117,8 +117,10 @@ buffers_place(struct buffers *buffers, uint64_t *random)
 {
 	const struct group_layout *layout = buffers->workload->layout;
 	struct ipc_descriptor *descriptor = &buffers->descriptor;
-	uint32_t run =
-		route_run(layout, &descriptor->call, route_data_pattern(layout, &descriptor->call));
+	const struct call *call = &descriptor->call;
+	uint32_t run = call_is_transfer(call)
+			       ? 1
+			       : route_run(layout, call, route_data_pattern(layout, call));
 	uint32_t window = run - 1 + RANDOM_PICK(random, 1, 2, 3, 8);
 	uint32_t staged_sides = RANDOM_PICK(random, 0, 0, 1, 2, 3, 3);
 

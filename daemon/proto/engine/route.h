@@ -72,7 +72,7 @@ route_block_span(const struct group_layout *layout, const struct call *call)
 	return layout->block_bytes << (call->wire != WIRE_NATIVE && call->dtype == DTYPE_F32);
 }
 
-/* How a call's data moves. */
+/* How a collective's data moves. Not for a send or receive. */
 enum pattern route_data_pattern(const struct group_layout *layout, const struct call *call);
 
 /* How many blocks form a run. */
