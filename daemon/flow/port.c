@@ -223,6 +223,15 @@ hand_over(struct port_queue *queue, struct packet **packets, uint32_t count)
 	}
 }
 
+void
+port_note_received(struct port_queue *queue, uint32_t count, uint64_t bytes)
+{
+	if (count > 0)
+		queue->base.received_ns = clock_now_ns();
+	QUEUE_COUNT(queue, rx_packets, count);
+	QUEUE_COUNT(queue, rx_bytes, bytes);
+}
+
 uint32_t
 port_receive(struct port_queue *queue, struct packet **packets, uint32_t room, uint64_t now_ns,
 	     bool *saw_frames)
@@ -261,10 +270,7 @@ port_receive(struct port_queue *queue, struct packet **packets, uint32_t room, u
 	port_flush(&queue->base);
 	for (uint32_t i = 0; i < count; i++)
 		bytes += mbuf_of(packets[i])->pkt_len;
-	if (count > 0)
-		queue->base.received_ns = clock_now_ns();
-	QUEUE_COUNT(queue, rx_packets, count);
-	QUEUE_COUNT(queue, rx_bytes, bytes);
+	port_note_received(queue, count, bytes);
 	return count;
 }
 

@@ -107,6 +107,9 @@ void port_wake(struct port_queue *queue);
 /* The transport's receive, for up to `room` datagrams. It only ever sets *saw_frames. */
 uint32_t port_receive(struct port_queue *queue, struct packet **packets, uint32_t room,
 		      uint64_t now_ns, bool *saw_frames);
+
+/* Counts packets that go to the lcore, and sets received_ns. */
+void port_note_received(struct port_queue *queue, uint32_t count, uint64_t bytes);
 void port_free_packet(struct transport_queue *base, struct packet *packet);
 
 /* Whether testing.loss_percent takes the next datagram. If so, it has been counted. */

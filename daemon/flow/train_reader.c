@@ -145,8 +145,7 @@ lend(struct port_queue *queue, struct packet **packets, uint32_t room)
 			bytes += reader->rest.header_bytes + packet->bytes;
 		}
 	}
-	QUEUE_COUNT(queue, rx_packets, count);
-	QUEUE_COUNT(queue, rx_bytes, bytes);
+	port_note_received(queue, count, bytes);
 	return count;
 }
 

@@ -103,8 +103,10 @@ check_delivery(struct destination to, const uint32_t *sizes, uint32_t count, uin
 	for (uint32_t i = 0; i < count; i++)
 		queue->ops->free(queue, packets[i]);
 	for (uint32_t arrived = 0; arrived < count;) {
-		uint32_t more = queue->ops->receive(queue, packets, clock_now_ns(), &saw_frames);
+		uint64_t before_ns = clock_now_ns();
+		uint32_t more = queue->ops->receive(queue, packets, before_ns, &saw_frames);
 
+		CU_ASSERT(more == 0 || queue->received_ns > before_ns);
 		CU_ASSERT_FATAL(more > 0 || poll(&wake, 1, 20000) == 1);
 		for (uint32_t i = 0; i < more; i++, arrived++) {
 			CU_ASSERT_FATAL(arrived < count && packets[i]->bytes == sizes[arrived]);
