@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from harness.binding import Dtype, Op
-from harness.clusters import eventually
+from harness.clusters import counter, eventually
 from harness.faults import check_sum
 from harness.ranks import RankJob
 
@@ -16,7 +16,7 @@ JOIN = ["sml-perf", "-b", "4", "-e", "4", "-n", "1", "-w", "0"]
 
 
 def packets_sent(cluster):
-    return sum(host.stats()["counters"]["tx_packets"] for host in cluster.hosts)
+    return sum(counter(host, "tx_packets") for host in cluster.hosts)
 
 
 def join(rank):
@@ -39,8 +39,7 @@ def test_32_daemons_join_with_few_packets(make_cluster):
 def test_64_daemons_join_every_time(make_cluster):
     cluster = make_cluster(hosts=64, settings=SMALL)
     for _ in range(10):
-        job = cluster.run(JOIN)
-        assert job.succeeded, job.report()
+        cluster.run(JOIN)  # raises unless every rank succeeds
 
 
 def use_each_group(rank, count):

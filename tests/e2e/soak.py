@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from harness.binding import Dtype, Op, SmlError
-from harness.cases import Case, run_cases
+from harness.binding import Dtype, Op, SmlError, Wire
+from harness.cases import COLLECTIVES, Case, run_cases
 from harness.clusters import eventually
 from harness.faults import assert_serves_a_new_job
 from harness.ranks import RankJob
@@ -27,16 +27,12 @@ JOIN_TIMEOUT_MS = 20_000
 HANG_SECONDS = 120
 TCP_ESTABLISHED = "01"
 GROWTH_MIB = 4  # the allocator keeps some of what is freed
-COLLECTIVES = (
-    *["allreduce"] * 4,
-    *("reduce", "reduce_scatter", "broadcast", "allgather"),
-    *("gather", "scatter", "alltoall", "alltoallv"),
-)
+WEIGHTED_COLLECTIVES = ("allreduce",) * 3 + COLLECTIVES
 
 
 def random_case(generator):
     return Case(
-        generator.choice(COLLECTIVES),
+        generator.choice(WEIGHTED_COLLECTIVES),
         count=int(2 ** generator.uniform(0, 18)),
         dtype=generator.choice(list(Dtype)),
         op=generator.choice([Op.SUM, Op.AVG, Op.MIN, Op.MAX]),
@@ -58,7 +54,7 @@ def work(rank, seed, placement):
             cases = [random_case(generator) for _ in range(generator.randrange(1, 6))]
             outputs = run_cases(rank.client, group, cases, generator.choice([1, 5]))
             for case, output in zip(cases, outputs, strict=True):
-                expected = case.expected(placement, False)[rank.index]
+                expected = case.expected(placement, Wire.EXACT)[rank.index]
                 assert expected is None or (bits_of(output) == bits_of(expected)).all(), case
                 right += 1
     except SmlError as error:

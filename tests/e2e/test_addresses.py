@@ -10,6 +10,7 @@ import pytest
 from harness.binding import error_of
 from harness.clusters import checked_cluster, eventually
 from harness.faults import assert_errors, check_sum
+from harness.programs import create_token
 from harness.ranks import RankJob, run_ranks
 
 NAT = """link add nat0 type veth peer name nat1
@@ -92,10 +93,6 @@ def test_a_token_leads_to_its_daemon(vagrant, tmp_path, variables, fields, addre
     assert f"/{address}:" in (tmp_path / "token").read_text()
 
 
-def make_token(rank):
-    return rank.client.create_token()
-
-
 def fail_to_join(rank, token):
     """A third rank never comes, so the group cannot form before its daemons check the token."""
     return error_of(rank.client.join, token=token, rank=rank.index, size=3)
@@ -103,7 +100,7 @@ def fail_to_join(rank, token):
 
 def test_a_token_that_leads_elsewhere_is_refused(vagrant):
     unknown = NO_HINTS | {"MASTER_ADDR": None}
-    [token] = run_ranks(vagrant, make_token, placement=[0], env=unknown)
+    [token] = run_ranks(vagrant, create_token, placement=[0], env=unknown)
     errors = run_ranks(vagrant, fail_to_join, token, placement=[1, 2], env=unknown)
     assert_errors(errors, codes=[errno.EHOSTUNREACH], words=["10.0.2.15", "sml_socket_ifname"])
 
@@ -112,7 +109,7 @@ def test_a_token_that_leads_elsewhere_is_refused(vagrant):
     )
     bystander.wait_for("connected")
     [other] = run_ranks(
-        vagrant, make_token, placement=[2], env=NO_HINTS | {"SML_SOCKET_IFNAME": "eth0"}
+        vagrant, create_token, placement=[2], env=NO_HINTS | {"SML_SOCKET_IFNAME": "eth0"}
     )
     crossed = f"{other.rpartition('/')[0]}/{token.rpartition('/')[2]}"
     errors = run_ranks(vagrant, fail_to_join, crossed, placement=[1, 1], env=unknown)

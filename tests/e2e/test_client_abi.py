@@ -21,9 +21,9 @@ int main() { return std::puts(sml_version()) < opts.size; }
 ENUMERATORS = [
     "F32 F64 F16 BF16 I8 U8 I32 I64",
     "SUM AVG MIN MAX PROD AND OR XOR",
-    "WIRE_DEFAULT WIRE_EXACT WIRE_BF16",
+    "WIRE_DEFAULT WIRE_EXACT WIRE_BF16 WIRE_INT8",
     "OFFLOAD_DEFAULT OFFLOAD_OFF OFFLOAD_TRY OFFLOAD_REQUIRE",
-    "DEVICE_AUTO DEVICE_CPU DEVICE_CUDA",
+    "DEVICE_AUTO DEVICE_CPU DEVICE_CUDA DEVICE_ROCM",
     (
         "ALLREDUCE REDUCE REDUCE_SCATTER BROADCAST ALLGATHER GATHER SCATTER ALLTOALL ALLTOALLV "
         "BARRIER SEND RECV"
@@ -34,7 +34,7 @@ OFFSETS = {
     "wire=44 aggregators=48 switchml=52",
     "sml_call": "struct_size=0 collective=8 dtype=12 op=16 wire=20 root=24 tag=28 in=32 out=40 "
     "count=48 in_counts=56 in_offsets=64 out_counts=72 out_offsets=80 received=88 device=96 "
-    "stream=104",
+    "stream=104 source=112",
 }
 
 
@@ -50,7 +50,7 @@ def test_the_exports_are_the_headers_functions_with_a_version():
 
 
 def test_released_values_and_layouts_stay():
-    facts = ["sizeof(struct sml_token) == 128"]
+    facts = ["sizeof(struct sml_token) == 128", "SML_ANY_SOURCE == INT32_MIN"]
     for names in ENUMERATORS:
         facts += [f"SML_{name} == {value}" for value, name in enumerate(names.split())]
     for struct, fields in OFFSETS.items():

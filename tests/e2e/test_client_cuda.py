@@ -19,10 +19,11 @@ from harness.binding import Dtype, Op, Wire, call, error_of, load_library
 from harness.clusters import checked_cluster
 from harness.cuda import DEVICE_CUDA, DEVICE_ROCM, REAL_GPU, STAND_IN, Gpu, describe
 from harness.ranks import RankJob, run_ranks
+from harness.reference import STORAGE
 
 MIB = 1 << 20
 GUARD = 64
-ELEMENT_BYTES = dict(zip(Dtype, (4, 8, 2, 2, 1, 1, 4, 8), strict=True))
+ELEMENT_BYTES = {dtype: np.dtype(storage).itemsize for dtype, storage in STORAGE.items()}
 BEYOND_WINDOW = 10 * MIB + 3  # elements of 4 bytes
 # Whether the input and the output hold a run for every rank.
 SHAPES = {

@@ -7,9 +7,11 @@ import signal
 import numpy as np
 import pytest
 
-from harness.binding import Client, Dtype, Op, error_of
+from harness.binding import Dtype, Op, error_of
 from harness.cases import Case, check_cases
 from harness.clusters import checked_cluster
+from harness.faults import check_sum
+from harness.programs import connect_in_vain
 from harness.ranks import RankJob, run_ranks
 
 HEAP_MIB = 96
@@ -21,22 +23,12 @@ def cluster():
         yield cluster
 
 
-def assert_sums(rank):
-    data = np.ones(10_000, np.int32)
-    rank.group.run("allreduce", data, data, data.size, Dtype.I32, Op.SUM)
-    assert (data == rank.size).all()
-
-
-def connect(rank):
-    return error_of(Client)
-
-
 @pytest.mark.parametrize("was_killed", [False, True], ids=["never-started", "killed"])
 def test_a_missing_daemon(make_cluster, was_killed):
     cluster = make_cluster(hosts=1, start=was_killed)
     if was_killed:
         cluster.hosts[0].kill_daemon()
-    [error] = run_ranks(cluster, connect)
+    [error] = run_ranks(cluster, connect_in_vain)
     assert error.code == errno.ECONNREFUSED
     assert "smld" in error.text
     assert str(cluster.hosts[0].socket) in error.text
@@ -47,7 +39,7 @@ def fill_the_heap(rank):
     error = error_of(rank.client.alloc, most.size)
     rank.client.free(most)
     rank.client.alloc(most.size)[:] = 1
-    assert_sums(rank)
+    check_sum(rank.group)
     return error
 
 
@@ -79,7 +71,7 @@ def pass_bad_arguments(rank):
     errors = [(word, error_of(rank.group.run, *call)) for word, *call in calls]
     errors.append(("sml_alloc", error_of(rank.client.free, data)))
     errors.append(("rank", error_of(rank.client.join, rank=2, size=2)))
-    assert_sums(rank)
+    check_sum(rank.group)
     return errors
 
 
@@ -109,7 +101,7 @@ def sum_until_it_fails(rank):
         while True:
             rank.group.run("allreduce", data, data, data.size, Dtype.F32, Op.SUM)
 
-    assert_sums(rank)
+    check_sum(rank.group)
     rank.reach("summing")
     return error_of(keep_summing)
 

@@ -10,15 +10,12 @@ from harness import peer
 from harness.binding import error_of
 from harness.clusters import eventually
 from harness.faults import assert_serves_a_new_job, check_sum, drop_frames, reaching
+from harness.programs import join_in_vain, sum_once
 from harness.ranks import RankJob, run_ranks
 
 SHORT_TIMEOUT = {"control.peer_timeout_ms": 3000}
 ENROLMENT = {"type": "enrol", "id": 1, "name": "new", "secret": "", "user": 0, "rank": 0}
 ENROLMENT |= {"size": 1, "offload": 2, "aggregators": []}
-
-
-def fail_to_join(rank):
-    return error_of(rank.client.join)
 
 
 def test_a_later_release_is_met_at_the_highest_shared_version(make_cluster):
@@ -39,15 +36,11 @@ def test_ranks_of_one_host_may_reach_the_rendezvous_at_different_addresses(make_
     run_ranks(cluster, join_by_own_address, cluster.hosts[0].control_port)
 
 
-def join_late(rank):
-    check_sum(rank.group)
-
-
 def test_the_rendezvous_may_start_after_other_ranks(make_cluster):
     cluster = make_cluster(hosts=3)
     late = cluster.hosts[2]
     late.stop_daemon()
-    job = RankJob(cluster, join_late, placement=[0, 1], env=cluster.job_environment(late))
+    job = RankJob(cluster, sum_once, placement=[0, 1], env=cluster.job_environment(late))
     eventually(
         lambda: all("keeps trying" in host.log.read_text() for host in cluster.hosts[:2]),
         "both ranks to find no rendezvous",
@@ -59,7 +52,7 @@ def test_the_rendezvous_may_start_after_other_ranks(make_cluster):
 def test_a_path_that_drops_large_frames_gives_the_size_that_passed(make_cluster):
     cluster = make_cluster(hosts=3, settings=SHORT_TIMEOUT)
     drop_frames(cluster, f"{reaching(cluster.hosts[2])} ip protocol udp ip length > 4321")
-    for error in run_ranks(cluster, fail_to_join):
+    for error in run_ranks(cluster, join_in_vain):
         assert error.code == errno.EHOSTUNREACH
         assert "an MTU of 4321 passed, but port.mtu is 9000" in error.text
         address = cluster.hosts[2].attachment.port_address
@@ -81,7 +74,7 @@ def test_a_duplicate_address_gives_both_macs(make_cluster, placement):
     cluster.start()
     wait_for_conflict(owner)
     macs = [host.stats()["port"]["mac"] for host in (owner, intruder)]
-    for error in run_ranks(cluster, fail_to_join, placement=placement):
+    for error in run_ranks(cluster, join_in_vain, placement=placement):
         assert all(word in error.text for word in ("10.77.1.2", *macs)), error.text
     intruder.settings["port.address"] = own_address
     intruder.restart_daemon()
@@ -117,7 +110,7 @@ def test_a_second_claim_that_answers_after_the_probes_still_fails_the_join(make_
 
 def test_a_host_without_a_port_is_named(make_cluster):
     no_port = dict.fromkeys(("port.device", "port.address", "port.mtu", "port.speed_mbps"))
-    for error in run_ranks(make_cluster(host_settings={1: no_port}), fail_to_join):
+    for error in run_ranks(make_cluster(host_settings={1: no_port}), join_in_vain):
         assert error.code == errno.ECONNREFUSED
         assert "The daemon on host1 has no port" in error.text
 

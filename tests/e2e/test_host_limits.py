@@ -16,6 +16,7 @@ from harness import raw_client
 from harness.binding import Client, Dtype, Op, error_of
 from harness.clusters import checked_cluster, eventually
 from harness.faults import check_sum, start_summing, sum_until_asked
+from harness.programs import connect_in_vain, sum_once
 from harness.ranks import RankJob, run_ranks
 from harness.raw_client import RawClient, RawRings
 from sml_local import libconfig
@@ -50,7 +51,9 @@ def test_the_quota_bounds_real_memory(cluster, kind):
     with RawClient(cluster.hosts[0]) as client:
         heap_fd = client.hello().fds[0]
         for start in range(0, 2 * QUOTA_MIB * MIB, 32 * MIB):
-            if client.change(raw_client.COMMIT, start, 32 * MIB).code == 0:
+            reply = client.change(raw_client.COMMIT, start, 32 * MIB)
+            assert reply.code == 0 or start > 0, reply.text
+            if reply.code == 0:
                 assert os.fstat(heap_fd).st_blocks * 512 == 32 * MIB
             assert client.change(kind, 0, 1 << 40).code == 0
             assert os.fstat(heap_fd).st_blocks == 0
@@ -154,10 +157,6 @@ def free_descriptors(host):
     return [fd for fd in range(max(used) + 10) if fd not in used]
 
 
-def connect(rank):
-    return error_of(Client)
-
-
 @pytest.mark.parametrize("spare", [0, 1, 2, 3])
 def test_a_daemon_out_of_descriptors_says_so(cluster, spare):
     host = cluster.hosts[0]
@@ -175,7 +174,7 @@ def test_a_daemon_out_of_descriptors_says_so(cluster, spare):
                 replies.append(client.receive())
         assert (replies[-1].code, "ulimit -n" in replies[-1].text) == (errno.ENOMEM, True)
         if spare == 0:
-            assert "out of file descriptors" in run_ranks(cluster, connect)[0].text
+            assert "out of file descriptors" in run_ranks(cluster, connect_in_vain)[0].text
     run_ranks(cluster, sum_once)
 
 
@@ -197,10 +196,6 @@ def test_a_join_is_told_that_a_daemon_is_out_of_descriptors(make_cluster, short)
     ):
         job.resume("connected")
         assert "out of file descriptors" in job.results()[0].text
-
-
-def sum_once(rank):
-    check_sum(rank.group)
 
 
 def test_signals_end_no_job_and_sighup_reloads(make_cluster):

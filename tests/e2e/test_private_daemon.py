@@ -14,6 +14,7 @@ from harness import BIN, LIBRARY
 from harness.binding import Client, error_of
 from harness.clusters import KEY, checked_cluster, eventually, key_settings
 from harness.faults import assert_errors, check_sum, start_summing, sum_until_asked
+from harness.programs import connect_in_vain, create_token
 from harness.ranks import RankJob, run_ranks, sanitizer_prefix
 from harness.users import NOBODY, needs_root
 from sml_local.usage import resident_mib
@@ -200,12 +201,10 @@ def test_two_users_share_no_daemon(cluster):
     job = cluster.run([*become, copy / "bin/sml-perf", "-b4", "-e4", "-n2"], env=NO_SETTINGS)
     assert all(ANNOUNCEMENT in output for output in job.outputs)
 
-    sockets = (
-        Path(f"/proc/{cluster.hosts[0].attachment.namespace_pid}/net/unix").read_text().split()
-    )
-    for name in {
-        word for word in sockets if word.startswith("@sml-private/0/") and "." not in word
-    }:
+    words = Path(f"/proc/{cluster.hosts[0].attachment.namespace_pid}/net/unix").read_text().split()
+    sockets = {word for word in words if word.startswith("@sml-private/0/") and "." not in word}
+    assert sockets
+    for name in sockets:
         variables = {"SML_DAEMON": None, "SML_SOCKET": name, "SML_RANK": "0", "SML_SIZE": "1"}
         intruder = cluster.hosts[0].run([*become, copy / "bin/sml-perf"], env=variables)
         assert "stopped or died" in intruder.output
@@ -219,16 +218,12 @@ def meet_at(rank, address):
 
 def test_another_job_is_not_admitted(cluster):
     own = start_summing(cluster, sum_until_asked, placement=[0])
-    [token] = run_ranks(cluster, ask_for_a_token, placement=[0])
+    [token] = run_ranks(cluster, create_token, placement=[0])
     address = token.split("/")[1]
     errors = run_ranks(cluster, meet_at, address, placement=[1, 2])
     assert_errors(errors, codes=[errno.ETIMEDOUT], words=["admits only its own job"])
     own.resume("summing")
     own.results()
-
-
-def ask_for_a_token(rank):
-    return rank.client.create_token()
 
 
 def join_with_key(rank, files):
@@ -253,10 +248,6 @@ def test_a_key_keeps_out_daemons_that_lack_it(cluster, tmp_path):
     assert "key differs" in error.text
 
 
-def connect(rank):
-    return error_of(Client)
-
-
 @pytest.mark.parametrize(
     ("variables", "words"),
     [
@@ -271,7 +262,7 @@ def connect(rank):
     ],
 )
 def test_every_rank_is_told_why_it_has_no_daemon(cluster, variables, words):
-    for error in run_ranks(cluster, connect, placement=[0, 0, 0], env=variables):
+    for error in run_ranks(cluster, connect_in_vain, placement=[0, 0, 0], env=variables):
         assert words in error.text
 
 

@@ -7,9 +7,10 @@ import json
 import numpy as np
 import pytest
 
-from harness.binding import Dtype, Op, error_of
+from harness.binding import Dtype, Op
 from harness.clusters import checked_cluster, counter, eventually
 from harness.observing import Training, smlctl, smlctl_json
+from harness.programs import join_in_vain
 from harness.ranks import RankJob, run_ranks
 from sml_local import ClusterError, Spec
 
@@ -94,10 +95,6 @@ def test_smlctl_shows_the_tree_and_suggests_the_setting(racks):
     eventually(is_suggested, "the setting to be suggested")
     assert "rack1: host2, host3" in smlctl(racks.hosts[0], "group", "-i", 0.1)
     job.finish()
-
-
-def join_in_vain(rank):
-    return error_of(rank.client.join)
 
 
 def test_a_wrong_setting_is_named(racks):

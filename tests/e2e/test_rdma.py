@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 """Daemons on the verbs transport, with a double of libibverbs. tests/vm has the real one."""
 
-import dataclasses
 import json
 import os
 import re
@@ -11,10 +10,10 @@ from pathlib import Path
 import pytest
 
 from harness import BIN, BUILD
-from harness.binding import error_of
 from harness.cases import check_cases, every_collective
-from harness.clusters import checked_cluster, counter
+from harness.clusters import checked_cluster, commands_prefixed, counter
 from harness.faults import check_sum
+from harness.programs import connect_in_vain, join_in_vain
 from harness.ranks import run_ranks
 
 
@@ -28,15 +27,9 @@ def double(fabric):
 
 
 def start_with_double(host):
-    plain = host.attachment
     variables = [f"{name}={value}" for name, value in double(1).items()]
-    host.attachment = dataclasses.replace(plain, enter=[*plain.enter, "env", *variables])
-    host.start_daemon()
-    host.attachment = plain
-
-
-def join_in_vain(rank):
-    return error_of(rank.client.join).text
+    with commands_prefixed(host, "env", *variables):
+        host.start_daemon()
 
 
 def test_services_run_every_collective_and_refuse_a_host_on_udp(make_cluster):
@@ -51,9 +44,9 @@ def test_services_run_every_collective_and_refuse_a_host_on_udp(make_cluster):
     check_cases(cluster, every_collective(50_000), placement=[0, 1])
     assert cluster.hosts[0].stats()["port"]["mtu"] == 4122
     assert counter(cluster.hosts[0], "retransmits") + counter(cluster.hosts[1], "retransmits") > 0
-    for text in run_ranks(cluster, join_in_vain, placement=[0, 2]):
-        assert "(RoCE v2 over IPv4)" in text
-        assert "share no network" in text
+    for error in run_ranks(cluster, join_in_vain, placement=[0, 2]):
+        assert "(RoCE v2 over IPv4)" in error.text
+        assert "share no network" in error.text
 
 
 @pytest.fixture(scope="module")
@@ -116,13 +109,7 @@ def test_one_host_without_rdma_means_udp_and_a_note(cluster, second, words):
 
 
 def test_a_wrong_setting_is_an_error(cluster):
-
-    for text in run_ranks(
-        cluster, connect_in_vain, env={"SML_RDMA": "trafic_class=106", "SML_DAEMON_LOG": None}
-    ):
-        assert "SML_RDMA" in text
-        assert "traffic_class=0..255" in text
-
-
-def connect_in_vain(rank):
-    return error_of(lambda: rank.client).text
+    variables = {"SML_RDMA": "trafic_class=106", "SML_DAEMON_LOG": None}
+    for error in run_ranks(cluster, connect_in_vain, env=variables):
+        assert "SML_RDMA" in error.text
+        assert "traffic_class=0..255" in error.text

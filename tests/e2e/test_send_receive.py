@@ -8,7 +8,7 @@ import signal
 import numpy as np
 import pytest
 
-from harness.binding import Dtype, Op, error_of
+from harness.binding import Dtype, Op, declarations, error_of
 from harness.cases import GUARD, GuardedBuffer
 from harness.clusters import checked_cluster, counter
 from harness.ranks import RankJob, run_ranks
@@ -166,7 +166,7 @@ def test_bulk_data_waits_for_its_receive(make_cluster):
     assert counter(cluster.hosts[0], "tx_bytes") > size
 
 
-ANY_SOURCE = -(2**31)
+ANY_SOURCE = declarations.ANY_SOURCE
 LARGE = 1_000_003  # elements: many stripes for each lane, the last of them short
 
 
@@ -290,13 +290,8 @@ def mix_named_and_any_sources(rank):
 
 @pytest.mark.parametrize("pair", PAIRS)
 def test_a_message_goes_to_the_earliest_receive_that_fits(cluster, pair):
-    assert run_ranks(cluster, mix_named_and_any_sources, placement=PAIRS[pair])[0] == [
-        1,
-        2,
-        3,
-        4,
-        0,
-    ]
+    received, _ = run_ranks(cluster, mix_named_and_any_sources, placement=PAIRS[pair])
+    assert received == [1, 2, 3, 4, 0]
 
 
 def outlive_the_senders(rank):

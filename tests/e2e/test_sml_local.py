@@ -132,7 +132,7 @@ def test_a_healthy_run_is_quiet(scratch, options):
 def test_the_example_runs(scratch):
     result = sml_local(scratch, "-n 2", f"{BUILD}/examples/hello")
     assert result.returncode == 0, result.stderr
-    assert result.stdout
+    assert sorted(result.stdout.splitlines()) == [f"rank {n} of 2: the sum is 3" for n in range(2)]
 
 
 @pytest.mark.parametrize("link", ["memif", "veth"])

@@ -10,10 +10,10 @@ import socket
 import pytest
 
 from harness import ROOT
-from harness.binding import error_of
 from harness.clusters import checked_cluster, eventually
 from harness.faults import assert_serves_a_new_job, check_sum
 from harness.observing import Training, leaves, smlctl, smlctl_json, start_waiting
+from harness.programs import join_in_vain
 from harness.ranks import RankJob, run_ranks
 from harness.users import as_nobody, connect_as_nobody, needs_root, open_to_other_users
 
@@ -158,7 +158,7 @@ def test_an_endless_request_ends_its_connection(cluster):
         assert ["4096 bytes" in reply["error"] for reply in connection.replies()] == [True]
 
 
-def test_askers_that_never_read_delay_no_job_and_no_other_asker(cluster):
+def test_connections_that_never_read_delay_no_job_and_no_other_request(cluster):
     host = cluster.hosts[0]
     with contextlib.ExitStack() as stack:
         for _ in range(24):
@@ -216,10 +216,6 @@ def test_a_user_sees_only_their_own_work_and_changes_nothing(cluster):
     job.finish()
 
 
-def join_fails(rank):
-    return error_of(rank.client.join)
-
-
 def test_drain_refuses_new_jobs_and_waits_for_running_ones(make_cluster):
     cluster = make_cluster()
     host = cluster.hosts[0]
@@ -229,7 +225,7 @@ def test_drain_refuses_new_jobs_and_waits_for_running_ones(make_cluster):
     assert "still has 1 group" in smlctl(host, "drain", "--wait", "--timeout", 0.1, status=1)
 
     waiter = host.spawn(["smlctl", "drain", "--wait"], log=cluster.new_log())
-    (error,) = run_ranks(cluster, join_fails, placement=[0])
+    (error,) = run_ranks(cluster, join_in_vain, placement=[0])
     assert (error.code, "draining" in error.text) == (errno.ECONNREFUSED, True)
     assert waiter.poll() is None
     job.finish()

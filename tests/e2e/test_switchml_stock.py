@@ -14,6 +14,7 @@ import pytest
 from harness import ROOT
 from harness.binding import Dtype, Op
 from harness.clusters import eventually
+from harness.nics import mac_of, shell
 from harness.ranks import run_ranks
 
 CAPTURES = Path(os.environ.get("SWITCHML_CAPTURES", ROOT / "tests" / "switchml" / "captures"))
@@ -165,8 +166,8 @@ def test_a_recorded_stock_worker_shares_a_session(make_cluster, name):
     cluster = make_cluster(hosts=workers, switchml=True, settings=settings)
     switch, stock = cluster.switch, cluster.hosts[-1]
     stock.stop_daemon()
-    stock.run(["ip", "link", "set", "eth0", "address", f"02:00:00:00:00:{workers:02x}"])
-    mac = switch.run(["ip", "-brief", "link", "show", "eth0"]).output.split()[2].replace(":", "")
+    shell(stock, f"ip link set eth0 address 02:00:00:00:00:{workers:02x}")
+    mac = mac_of(switch).replace(":", "")
     addresses = mac, socket.inet_aton(switch.attachment.port_address).hex()
     replay = spawn(stock, replay_last_worker, name, switch.control_address, addresses)
     run_ranks(cluster, run_recorded_jobs, name, placement=range(workers - 1))

@@ -1,13 +1,12 @@
 # SPDX-License-Identifier: Apache-2.0
 """Daemons on ordinary UDP sockets. `make test-udp` runs other files' tests on them too."""
 
-import dataclasses
 import re
 
 import pytest
 
 from harness.cases import Case, check_cases
-from harness.clusters import counter
+from harness.clusters import commands_prefixed, counter
 from harness.nics import allreduce, port, shell, start_on_double, wait_for_link
 from sml_local import ClusterError
 
@@ -29,11 +28,8 @@ def test_it_needs_no_capability_port_or_mtu_and_follows_its_link(make_cluster):
     settings = {"port.udp_port": 0, "port.mtu": None, "port.speed_mbps": None}
     cluster = make_cluster(link="udp", mtu=4000, loss=1, settings=settings, start=False)
     host = cluster.hosts[0]
-    plain = host.attachment
-    powerless = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"]
-    host.attachment = dataclasses.replace(plain, enter=[*plain.enter, *powerless])
-    cluster.start()
-    host.attachment = plain
+    with commands_prefixed(host, "setpriv", "--bounding-set=-all", "--inh-caps=-all"):
+        cluster.start()
     assert "CapEff:\t0000000000000000" in shell(host, f"cat /proc/{host.daemon.pid}/status")
     assert port(host)["mtu"] == 4000
     assert port(host)["udp_port"] >= 32768

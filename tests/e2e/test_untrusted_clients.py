@@ -19,6 +19,7 @@ from harness import raw_client
 from harness.binding import Dtype, Op, SmlError, error_of
 from harness.clusters import checked_cluster, eventually
 from harness.faults import check_sum, start_summing, sum_until_asked
+from harness.programs import create_token
 from harness.ranks import RankJob, run_ranks
 from harness.raw_client import RawClient, RawRings
 from harness.users import connect_as_nobody, needs_root, open_to_other_users
@@ -169,10 +170,6 @@ def test_another_user_joins_only_with_the_token(cluster):
     assert [error.code for error in errors] == [errno.ETIMEDOUT] * 2
     assert any("different user ids need a token" in error.text for error in errors)
     assert join(run_ranks(cluster, create_token, placement=[0])[0]) == [None, None]
-
-
-def create_token(rank):
-    return rank.client.create_token()
 
 
 def join_with_own_token(rank):

@@ -13,7 +13,9 @@ from harness import peer
 from harness.binding import error_of
 from harness.clusters import KEY, counter, eventually, key_settings
 from harness.faults import assert_serves_a_new_job, start_summing, sum_until_asked
+from harness.nics import shell
 from harness.ranks import RankJob, run_ranks
+from sml_local import ClusterError
 
 ETH_P_ALL = 3
 UDP_PAYLOAD = 42
@@ -47,7 +49,7 @@ def send_junk(rank, address):
 def test_junk_datagrams_never_reach_a_sum(make_cluster):
     cluster = make_cluster(link="veth")
     victim = cluster.hosts[1]
-    cluster.hosts[0].run(["ethtool", "-K", "eth0", "tx", "off"])  # or junk has no valid checksum
+    shell(cluster.hosts[0], "ethtool -K eth0 tx off")  # or junk has no valid checksum
     job = start_summing(cluster, sum_until_asked)
     RankJob(cluster, send_junk, victim.attachment.port_address, placement=[0]).results()
     for name in ("rx_invalid", "rx_stale", "rx_malformed", "rx_rejected", "rx_repeated"):
@@ -115,5 +117,5 @@ def test_a_daemon_without_the_key_is_refused(make_cluster, tmp_path, other_key, 
 def test_a_weak_key_stops_the_daemon(make_cluster, tmp_path, key, mode, words):
     cluster = cluster_with_keys(make_cluster, tmp_path, key, hosts=1, start=False)
     (tmp_path / "key0").chmod(mode)
-    with pytest.raises(Exception, match=words):
+    with pytest.raises(ClusterError, match=words):
         cluster.start()

@@ -15,6 +15,7 @@ from harness.cases import REDUCING, Case, CaseJob, check_cases, every_collective
 from harness.clusters import KEY, counter, key_settings
 from harness.faults import assert_serves_a_new_job, check_sum, start_summing, sum_until_it_fails
 from harness.observing import Training
+from harness.programs import join_elsewhere_in_vain, join_in_vain
 from harness.ranks import run_ranks
 
 CASES = [
@@ -94,10 +95,6 @@ def test_loss_is_repaired_in_both_directions(old, first, link):
         assert all(counter(host, "retransmits") > 0 for host in cluster.hosts)
 
 
-def join_in_vain(rank):
-    return error_of(rank.client.join)
-
-
 def test_sums_in_racks_are_refused_with_an_old_daemon(mixed):
     in_racks = {"SML_RACKS": "1"}
     errors = run_ranks(mixed, join_in_vain, placement=[0], env=in_racks)
@@ -169,18 +166,14 @@ def test_hosts_are_upgraded_and_rolled_back_one_at_a_time(old):
                 assert_serves_a_new_job(cluster)
 
 
-def join_as_the_second_of_two(rank):
-    return error_of(rank.client.join, rank=1, size=2, rendezvous=os.environ["OTHER"])
-
-
 @either_first
 def test_the_cluster_key_admits_and_refuses(old, first, tmp_path):
     rendezvous, other = pair(old, first)
     keys = [key_settings(tmp_path / str(n), key) for n, key in enumerate([KEY, KEY, KEY.upper()])]
     with cluster_of([rendezvous, other, other], host_settings=dict(enumerate(keys))) as cluster:
         assert_serves_a_new_job(cluster, placement=[0, 1])
-        address = {"OTHER": cluster.hosts[0].control_address}
-        [error] = run_ranks(cluster, join_as_the_second_of_two, placement=[2], env=address)
+        address = cluster.hosts[0].control_address
+        [error] = run_ranks(cluster, join_elsewhere_in_vain, address, placement=[2])
         assert (error.code, "key" in error.text) == (errno.ECONNREFUSED, True), error.text
 
 

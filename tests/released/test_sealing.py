@@ -2,14 +2,14 @@
 """A host that asks for sealing, beside daemons that have its key but cannot seal."""
 
 import errno
-import os
 
 import pytest
 from trees import NEW, cluster_of
 
-from harness.binding import Offload, error_of
+from harness.binding import Offload
 from harness.clusters import KEY, counter, key_settings
 from harness.faults import assert_serves_a_new_job
+from harness.programs import join_elsewhere_in_vain, join_in_vain
 from harness.ranks import run_ranks
 
 
@@ -25,24 +25,16 @@ def cluster(old, tmp_path_factory):
         yield running
 
 
-def fail_to_join(rank):
-    return error_of(rank.client.join)
-
-
 @pytest.mark.parametrize("placement", [[0, 3], [1, 3, 0]], ids=str)
 def test_every_rank_hears_why_the_group_is_refused(cluster, placement):
-    for error in run_ranks(cluster, fail_to_join, placement=placement):
+    for error in run_ranks(cluster, join_in_vain, placement=placement):
         assert error.code == errno.ECONNREFUSED
         assert "host0 has control.seal set, but the daemon on host3 cannot" in error.text
 
 
-def join_elsewhere(rank):
-    return error_of(rank.client.join, rank=1, size=2, rendezvous=os.environ["OTHER"])
-
-
 def test_an_old_rendezvous_is_told_nothing(cluster):
-    address = {"OTHER": cluster.hosts[3].control_address}
-    [error] = run_ranks(cluster, join_elsewhere, placement=[0], env=address)
+    address = cluster.hosts[3].control_address
+    [error] = run_ranks(cluster, join_elsewhere_in_vain, address, placement=[0])
     assert (error.code, "control.seal" in error.text) == (errno.ECONNREFUSED, True), error.text
 
 

@@ -40,12 +40,6 @@ def site_packages(interpreter):
     return subprocess.check_output([interpreter, "-c", code], text=True).strip()
 
 
-def finish(job):
-    job.wait(JOB_SECONDS)
-    assert job.succeeded, job.report()
-    return job.outputs
-
-
 def test_the_client_alone_runs_the_example_on_the_service(make_cluster, tmp_path):
     interpreter = tmp_path / "venv" / "bin" / "python"
     subprocess.run([python(), "-m", "venv", tmp_path / "venv"], check=True)
@@ -72,7 +66,7 @@ def test_ranks_in_pods_need_only_the_socket_directory(make_cluster):
         )
         command = [*pod.enter, *isolate, *enter, python(), EXAMPLE]
         ranks.append(host.spawn(command, env=variables, log=cluster.new_log()))
-    assert_example_trained(finish(Job(ranks))[0])
+    assert_example_trained(Job(ranks).finish(JOB_SECONDS).outputs[0])
     assert all(counter(host, "tx_bytes") > 10_000_000 for host in cluster.hosts)
 
 

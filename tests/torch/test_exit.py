@@ -26,6 +26,5 @@ def test_init_works_again_after_the_daemon_restarts(make_cluster):
     cluster.hosts[0].kill_daemon()
     cluster.hosts[0].start_daemon()
     restarted.touch()
-    job.wait(JOB_SECONDS)
-    assert job.succeeded, job.report()
+    job.finish(JOB_SECONDS)
     assert all("failed: sml: " in output and "sum 2" in output for output in job.outputs)

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""What end-to-end tests share. Rank processes import it too, so it does without pytest."""
+"""What end-to-end tests share. Rank processes import it too."""
 
 import os
 from pathlib import Path

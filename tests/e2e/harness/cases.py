@@ -38,9 +38,7 @@ class Case:
     memory: str = "heap"
     in_place: bool = False
     misaligned: bool = False  # buffers start at odd elements, which differ by rank
-    zeros: str | None = (
-        None  # long runs of zeros, at the "same" places on each rank or at its "own"
-    )
+    zeros: str | None = None  # long runs, at the "same" places on each rank or at its "own"
     gradients: bool = False  # floats that can be packed
     seed: int = 0
 

@@ -2,6 +2,7 @@
 """Clusters whose daemons must end cleanly, and ways to watch them."""
 
 import contextlib
+import dataclasses
 import os
 
 from sml_local import Cluster, Spec
@@ -44,6 +45,17 @@ def start_daemons(cluster):
     cluster.start()
     for host in cluster.daemon_hosts:
         host.smld = None
+
+
+@contextlib.contextmanager
+def commands_prefixed(host, *prefix):
+    """Commands that start on the host during the block, its daemon included, run under prefix."""
+    plain = host.attachment
+    host.attachment = dataclasses.replace(plain, enter=[*plain.enter, *prefix])
+    try:
+        yield
+    finally:
+        host.attachment = plain
 
 
 def key_settings(path, text):

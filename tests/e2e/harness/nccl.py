@@ -14,7 +14,7 @@ from . import BUILD
 PLUGIN = BUILD / "lib" / "libnccl-net-sml.so"
 HANDLE_BYTES = 128
 HOST_POINTERS, CUDA_POINTERS = 1, 2
-INVALID_ARGUMENT, REMOTE_ERROR = 4, 6
+REMOTE_ERROR = 6
 WARN = 2
 TYPES = ("I8", "U8", "I32", "U32", "I64", "U64", "F16", "F32", "F64", "BF16", "E4M3", "E5M2")
 OPS = ("SUM", "PROD", "MAX", "MIN", "AVG")

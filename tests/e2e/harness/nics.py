@@ -1,16 +1,14 @@
 # SPDX-License-Identifier: Apache-2.0
 """Hosts whose NIC is a double of a real one, and ways to look at a port from outside."""
 
-import dataclasses
 import json
 
 from . import BUILD
-from .clusters import eventually
+from .clusters import commands_prefixed, eventually
 
 
 def start_on_double(host, model, fault=""):
     """Starts the host's daemon on a model from tests/flow/models.h. Returns its reset trigger."""
-    plain = host.attachment
     trigger = host.directory / "reset"
     environment = [
         f"LD_PRELOAD={BUILD / 'tests' / 'nic-double.so'}",
@@ -20,11 +18,8 @@ def start_on_double(host, model, fault=""):
         "ASAN_OPTIONS=verify_asan_link_order=0",
     ]
     host.settings["port.device"] = "net_null0"
-    host.attachment = dataclasses.replace(plain, enter=[*plain.enter, "env", *environment])
-    try:
+    with commands_prefixed(host, "env", *environment):
         host.start_daemon()
-    finally:
-        host.attachment = plain
     return trigger
 
 
