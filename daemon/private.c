@@ -16,13 +16,22 @@
 #define BUFFERS_MIB 24
 #define SPIN_US 250 /* spans the gap between two calls in a row, and little else */
 
+/* NULL if it is unset or empty. */
+static const char *
+environment(const char *variable)
+{
+	const char *value = getenv(variable);
+
+	return value != NULL && value[0] != '\0' ? value : NULL;
+}
+
 /* A path from the environment, made absolute, since the daemon leaves its folder. NULL if unset. */
 static char *
 path_from(const char *variable, char path[PATH_MAX])
 {
-	const char *given = getenv(variable);
+	const char *given = environment(variable);
 
-	if (given == NULL || given[0] == '\0') {
+	if (given == NULL) {
 		return NULL;
 	}
 	if (realpath(given, path) == NULL) {
@@ -32,14 +41,13 @@ path_from(const char *variable, char path[PATH_MAX])
 	return path;
 }
 
-/* Until then errors go to the rank, whose end of the pipe closes once the daemon has answered. */
+/* Without a path, stderr stays a pipe that the rank reads only if the daemon fails to start. */
 static bool
-open_log(void)
+open_log(const char *path)
 {
-	const char *path = getenv("SML_DAEMON_LOG");
 	int fd;
 
-	if (path == NULL || path[0] == '\0') {
+	if (path == NULL) {
 		return true;
 	}
 	fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
@@ -67,12 +75,11 @@ static void
 add_rdma_port(struct settings *settings)
 {
 	static char device[PATH_MAX];
-	const char *given = getenv("SML_RDMA");
-	bool is_given = given != NULL && given[0] != '\0';
-	bool has_arguments = is_given && strcmp(given, "1") != 0;
+	const char *given = environment("SML_RDMA");
+	bool has_arguments = given != NULL && strcmp(given, "1") != 0;
 
 	if (settings_port_count(settings) != 1 || !port_is_udp(&settings->port) ||
-	    (is_given ? strcmp(given, "0") == 0 : !host_has_rdma())) {
+	    (given != NULL ? strcmp(given, "0") == 0 : !host_has_rdma())) {
 		return;
 	}
 	snprintf(device, sizeof(device), VERBS_DEVICE "%s%s", has_arguments ? "," : "",
@@ -92,7 +99,8 @@ private_start(const char *address)
 	static char key_path[PATH_MAX], config_path[PATH_MAX];
 	const char *key_file = path_from("SML_KEY_FILE", key_path);
 	const char *config = path_from("SML_DAEMON_CONFIG", config_path);
-	const char *seal = getenv("SML_SEAL");
+	const char *seal = environment("SML_SEAL");
+	const char *log_path = environment("SML_DAEMON_LOG");
 	struct settings *settings;
 	pid_t child;
 
@@ -109,10 +117,10 @@ private_start(const char *address)
 	name.sun_path[0] = '@';
 	defaults = config_defaults;
 	defaults.is_private = true;
-	defaults.log_level = getenv("SML_DAEMON_LOG") != NULL ? LEVEL_INFO : LEVEL_ERROR;
+	defaults.log_level = log_path != NULL ? LEVEL_INFO : LEVEL_ERROR;
 	defaults.control.port = 0;
 	defaults.control.key_file = key_file != NULL ? key_file : "";
-	defaults.control.seal = seal != NULL && seal[0] != '\0' && strcmp(seal, "0") != 0;
+	defaults.control.seal = seal != NULL && strcmp(seal, "0") != 0;
 	address_parse(address, &defaults.control.advertise);
 	defaults.port.device = UDP_DEVICE;
 	defaults.port.udp_port = 0;
@@ -127,7 +135,7 @@ private_start(const char *address)
 		      stderr);
 		return NULL;
 	}
-	if (settings == NULL || !open_log() || chdir("/") != 0) {
+	if (settings == NULL || !open_log(log_path) || chdir("/") != 0) {
 		return NULL;
 	}
 	settings->socket = defaults.socket;
