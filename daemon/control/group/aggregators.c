@@ -11,36 +11,6 @@
 #define FIRST_RETRY_NS NS_PER_S
 #define MAX_DOUBLINGS 16
 
-void
-node_from_info(struct group_layout *layout, uint32_t node, const struct daemon_info *info)
-{
-	struct group_node *place = &layout->node[node];
-
-	*place = (struct group_node){.endpoint = info->endpoint, .speed_mbps = info->speed_mbps};
-	memcpy(place->name, info->name, NODE_NAME_BYTES);
-	memcpy(place->rack, info->rack, NODE_NAME_BYTES);
-	if (layout->rails != NULL) {
-		layout->rails[node] = (struct node_rails){.list = info->rails};
-	}
-}
-
-struct daemon_info
-node_to_info(const struct nodes *nodes, uint32_t node)
-{
-	const struct group_layout *layout = nodes->layout;
-	const struct group_node *place = &layout->node[node];
-	struct daemon_info info = {nodes->all[node].daemon, .endpoint = place->endpoint,
-				   .speed_mbps = place->speed_mbps};
-
-	memcpy(info.name, place->name, NODE_NAME_BYTES);
-	memcpy(info.rack, place->rack, NODE_NAME_BYTES);
-	memcpy(info.address, nodes->all[node].address, IPC_ADDRESS_BYTES);
-	if (layout->rails != NULL) {
-		info.rails = layout->rails[node].list;
-	}
-	return info;
-}
-
 uint64_t
 aggregators_serving(const struct aggregators *aggregators)
 {

@@ -34,7 +34,3 @@ bool aggregators_take_news(struct aggregators *aggregators, enum aggregators_sta
 /* Appends it to the layout. False if the message makes no sense. */
 bool aggregators_add(struct aggregators *aggregators, uint32_t node,
 		     const struct daemon_info *info);
-
-/* Copies what a plan says of a node into a layout, and back. */
-void node_from_info(struct group_layout *layout, uint32_t node, const struct daemon_info *info);
-struct daemon_info node_to_info(const struct nodes *nodes, uint32_t node);

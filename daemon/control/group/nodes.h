@@ -21,6 +21,10 @@ struct nodes {
 	uint32_t hosts_done;
 };
 
+/* Copies what a plan says of a node into a layout, and back. */
+void node_from_info(struct group_layout *layout, uint32_t node, const struct daemon_info *info);
+struct daemon_info node_to_info(const struct nodes *nodes, uint32_t node);
+
 /* Dials them. Before `all` is freed, each must be set done. */
 void nodes_open(struct nodes *nodes, const struct group_layout *layout, const struct plan *plan,
 		struct peers *peers);
@@ -40,7 +44,7 @@ uint32_t nodes_find(const struct nodes *nodes, const struct peer *peer);
 /* To every node that has a connection. Returns how many that is. */
 uint32_t nodes_broadcast(const struct nodes *nodes, const struct message *message);
 
-/* A connection is ready or lost. With `silenced` its daemon is lost too, whichever it was. */
+/* A connection is ready or lost. With `silenced`, its daemon counts as lost on all of them. */
 void nodes_review(struct nodes *nodes, const struct peer *peer, bool silenced);
 
 void nodes_set_done(struct nodes *nodes, uint32_t node);
