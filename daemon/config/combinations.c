@@ -66,7 +66,7 @@ check_addresses(struct reader *reader, const struct port_settings *port)
 
 #define KERNEL_DECIDES "has no effect with port.device = \"%s\", where the kernel "
 
-/* For "udp" and "verbs". A port of the first kind also follows the first port's MTU. */
+/* For "udp" and "verbs". The MTU defaults to the device's, but "udp" inherits a given port.mtu. */
 static void
 check_kernel_port(struct reader *reader, struct port_settings *port)
 {

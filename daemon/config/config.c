@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Matches the file's keys with the known ones. */
+/* Matches the file's keys with the known ones, at the start and on each reload. */
 #include "config/config.h"
 
 #include "config/reader.h"

@@ -5,6 +5,7 @@
  */
 #include "config/reader.h"
 #include "util/alloc.h"
+#include "util/text.h"
 #include "util/util.h"
 
 #include <ctype.h>
@@ -13,7 +14,6 @@
 #include <string.h>
 
 #define MAX_FILE_BYTES MIB
-#define UTF8_BOM "\xef\xbb\xbf"
 #define UTF8_NO_BREAK_SPACE "\xc2\xa0"
 
 static bool

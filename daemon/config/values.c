@@ -2,7 +2,6 @@
 #include "config/reader.h"
 #include "ipc/network.h"
 #include "util/text.h"
-#include "util/util.h"
 
 #include <arpa/inet.h>
 #include <ctype.h>

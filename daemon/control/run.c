@@ -70,8 +70,7 @@ stop(struct loop *loop)
 		log_info("Stopping.");
 		sd_notify(0, "STOPPING=1");
 		if (loop->settings->is_private) {
-			/* First, because a successor may start as soon as the clients' socket is
-			 * free. */
+			/* First: a successor may start once the clients' socket is free. */
 			listener_close(loop->stats);
 			loop->stats = NULL;
 		}

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* One escaped line an event on stderr, with journald's priority prefix when it is listening. */
+/* Writes each event to stderr as one escaped line, with a priority prefix under journald. */
 #pragma once
 
 #include <stdatomic.h>

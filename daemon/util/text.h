@@ -8,6 +8,7 @@
 
 #define IP_TEXT_BYTES 16
 #define MAC_TEXT_BYTES 18
+#define UTF8_BOM "\xef\xbb\xbf"
 
 /* Both return text. */
 const char *text_of_ip(uint32_t ip, char text[IP_TEXT_BYTES]);

@@ -233,8 +233,8 @@ give_back(struct heap_memory *memory, const struct ipc_request *request)
 	set_holes(heap, start, end, makes_holes);
 	if (!makes_holes) {
 		heap->limit = start;
-		end = start < end ? memory->highest_limit
-				  : end; /* an lcore may have raced an earlier trim */
+		/* An lcore that raced an earlier trim may have touched pages above the limit. */
+		end = start < end ? memory->highest_limit : end;
 	}
 	change_pages(memory, (struct chore){.start = start,
 					    .end = end,

@@ -56,8 +56,7 @@ send_replies(evutil_socket_t fd, short events, void *argument)
 	while (evbuffer_copyout(socket->replies, &queued, sizeof(queued)) > 0) {
 		int status = ipc_send(socket->fd, &queued.reply, sizeof(queued.reply), queued.fds,
 				      queued.fd_count);
-		/* No event says when the kernel has memory again, or fewer descriptors in flight.
-		 */
+		/* The kernel lacks memory or room for descriptors. No event ends that. */
 		bool is_short = status == -ENOBUFS || status == -ENOMEM || status == -ETOOMANYREFS;
 
 		if (is_open && is_short) {

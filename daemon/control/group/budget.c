@@ -67,9 +67,9 @@ uint32_t
 budget_window(const struct self *self, const struct group_layout *layout, uint32_t lane)
 {
 	struct lane_end end = group_lane_end(layout, layout->self, lane);
-	uint32_t lanes =
-		howmany(end.lanes, self->lcores->rails[end.rail].lcores.count); /* a queue */
-	uint32_t window = self->settings->memory.window_kib * KIB / lanes / layout->block_bytes;
+	uint32_t lanes_per_queue = howmany(end.lanes, self->lcores->rails[end.rail].lcores.count);
+	uint32_t window =
+		self->settings->memory.window_kib * KIB / lanes_per_queue / layout->block_bytes;
 	uint32_t receive_bytes = self_rail_info(self, end.rail).receive_bytes;
 
 	/* Lanes beyond a port's number of sockets share them. */

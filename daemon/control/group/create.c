@@ -80,12 +80,12 @@ set_up(struct group *group, struct group_services *services, const struct plan *
 				 self->info.aggregates ? "is draining" : "does not aggregate");
 	}
 	if (group->layout->sealed ? plan->with_switch
-				  : group->self->settings->control.seal &&
+				  : self->settings->control.seal &&
 					    (group->layout->nodes > 1 || plan->with_switch)) {
 		return error_set(
 			error, -ECONNREFUSED,
 			"Host %s has control.seal set, and the plan does not seal all data.",
-			group->self->info.name);
+			self->info.name);
 	}
 	for (uint32_t i = 0; i < group->ranks.local_count; i++) {
 		if (ranks_claim(&group->ranks, i, i < plan->tickets.count ? members[i] : NULL,

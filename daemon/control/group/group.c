@@ -112,10 +112,9 @@ group_fail(struct group *group, const struct failure *failure)
 }
 
 static void
-describe_and_fail(struct group *group, struct failure failure, const char *subject,
-		  const char *detail)
+describe_and_fail(struct group *group, struct failure failure, const char *subject)
 {
-	failure_describe(&failure, group->layout, subject, detail);
+	failure_describe(&failure, group->layout, subject, NULL);
 	group_fail(group, &failure);
 }
 
@@ -452,7 +451,7 @@ review_leaving(struct group *group, uint32_t index)
 				  (struct failure){FAILURE_INTERRUPTED,
 						   .rank = local->member->join.rank,
 						   .error.code = local->member->reason.code},
-				  local->member->reason.text, NULL);
+				  local->member->reason.text);
 	} else if (is_detached || group->lanes.running == 0) {
 		if (group->state != GROUP_ABANDONED) {
 			announce_rank(group,
@@ -571,7 +570,7 @@ group_handle(struct group *group, const struct group_event *event)
 			describe_and_fail(group,
 					  (struct failure){FAILURE_STOPPED, group->layout->self,
 							   .error.code = -ECONNRESET},
-					  NULL, NULL);
+					  NULL);
 		}
 		break;
 	}

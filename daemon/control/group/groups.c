@@ -62,7 +62,7 @@ tell_members(struct groups *groups, const struct client *client, const struct me
 struct siblings {
 	struct member *same_number;
 	bool any_joined;
-	bool awaits_survivors; /* one was told to join this group, to shrink its own */
+	bool awaits_survivors; /* the request joins the shrunk group of one of them */
 };
 
 static struct siblings

@@ -22,7 +22,7 @@ void groups_on_client_closed(void *groups, struct client *client, const char *ho
 /* Whether the daemon at the far end is a node of one of them. */
 bool groups_have_node(const struct groups *groups, const struct peer *peer);
 
-/* Whether an enrolment is for a group that a rank on this host is joining. */
+/* Whether an enrolment is for a group that a rank on this host is joining, or is in. */
 bool groups_share_job(const struct groups *groups, const struct enrol *enrol);
 
 /* A message "from the rendezvous" or "between the nodes". False if it makes no sense. */

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "control/peer/auth.h"
 
+#include "util/text.h"
+
 #include <ctype.h>
 #include <endian.h>
 #include <errno.h>
@@ -10,7 +12,6 @@
 
 #define MIN_KEY_CHARACTERS 32
 #define MAX_KEY_FILE_BYTES 4096
-#define UTF8_BOM "\xef\xbb\xbf"
 
 int
 auth_load_key(const char *path, struct cluster_key *key, struct error *error)

@@ -9,7 +9,6 @@
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <sodium.h>
-#include <string.h>
 #include <unistd.h>
 
 bool

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Keys are released, and stay. A new field must be optional, since older daemons leave it out. */
+/* A released key never changes. A new field must be optional, since older daemons omit it. */
 #include "control/peer/message.h"
 
 #include "proto/link/wire.h"

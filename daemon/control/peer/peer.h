@@ -57,8 +57,7 @@ struct peer_io {
 
 	bool greets; /* it calls peer_greet() itself, once it knows its end's address */
 
-	/* May be NULL. Makes this daemon answer at the address too, if that is one of its host's.
-	 */
+	/* May be NULL. Makes this daemon answer at the address too, if its host has it. */
 	void (*listen)(struct peer_io *io, const char *address);
 
 	uint64_t (*least_rtt_ns)(const struct peer *peer); /* may be NULL; 0 if unknown */
@@ -88,8 +87,8 @@ struct peers {
 
 /*
  * A connection to "host" or "host:port", shared and made on demand. It is valid until peer_put() or
- * it closes. One that is overdue, or that leads to another daemon than the one given (0:
- * any), is not shared. So the caller must check the daemon only once it is ready.
+ * it closes. One that is overdue, or is known to lead to another daemon than the one given (0:
+ * any), is not shared. If it is not ready yet, the caller must check the daemon once it is.
  */
 struct peer *peer_get(struct peers *peers, const char *address, uint64_t daemon);
 void peer_put(struct peer *peer);

@@ -12,12 +12,13 @@ struct tcp_io {
 	struct event_base *base;
 	struct peers *peers;
 	struct listener *listener;
-	struct listener
-		*meetings[TCP_MEETING_PORTS]; /* a private daemon's; one more closes the oldest */
+
+	/* A private daemon's further listeners. One more closes the oldest. */
+	struct listener *meetings[TCP_MEETING_PORTS];
 	uint32_t next_meeting;
 };
 
-/* Listens on control.port, and becomes peers->io. The caller closes the listener. */
+/* Listens on control.port, and becomes peers->io. Either way, tcp_close() must follow. */
 int tcp_open(struct tcp_io *tcp, struct event_base *base, struct peers *peers, struct error *error);
 void tcp_close(struct tcp_io *tcp);
 

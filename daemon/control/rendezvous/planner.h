@@ -55,6 +55,8 @@ void planner_init(struct planner *planner, struct peers *peers, const struct enr
 
 /* Abandons a plan that has not started. With an error, refuses every rank. */
 void planner_destroy(struct planner *planner);
+
+/* Tells a rank why it cannot join. Its peer may be NULL. */
 void planner_refuse(struct enrolled_rank rank, const struct error *error);
 
 /* The rank must not have enrolled yet. The last one starts the planning. */

@@ -158,8 +158,8 @@ take_enrolment(struct rendezvous *rendezvous, struct enrolled_rank rank, const s
 
 /*
  * Admits the enrolments whose name is free. If the holder's connection is overdue the wait goes on,
- * since it will soon speak or be lost. One that has withdrawn, or lost its connection, waits no
- * more.
+ * since it will soon speak or be lost. A peer that is not NULL has withdrawn the ticket, or with no
+ * ticket has been lost; those enrolments are refused.
  */
 static void
 review_waiting(struct rendezvous *rendezvous, const struct peer *peer, const uint64_t *ticket)
