@@ -248,29 +248,24 @@ choose_new(const struct network *network, const struct request *request, struct 
 }
 
 int
-choose_setup(const struct request *request, struct record *record)
+choose_setup(const struct network *network, const struct request *request, struct record *record)
 {
-	struct network network;
-	const json_t *interface;
-	int status = network_read(&network);
+	/* The request may give one of the interface's alternative names. */
+	const json_t *interface = network_interface(network, request->nic);
+	int status = record_find(interface != NULL ? text_of(interface, "ifname") : request->nic,
+				 record);
 
 	if (status != EXIT_OK) {
 		return status;
 	}
-	interface = network_interface(&network, request->nic); /* maybe by an alternative name */
-	status = record_find(interface != NULL ? text_of(interface, "ifname") : request->nic,
-			     record);
-	if (status != EXIT_OK) {
-		return status;
-	}
 	if (record->instance == NULL) {
-		status = choose_new(&network, request, record);
+		status = choose_new(network, request, record);
 	} else {
 		status = check_same_kind(request, record);
 		/* Someone may have given the card back to the kernel, and come to rely on it. */
 		if (status == EXIT_OK && record->mode == MODE_VFIO && !record->vf) {
-			status = guard_in_use(&network, record->nic, request->force);
+			status = guard_in_use(network, record->nic, request->force);
 		}
 	}
-	return status == EXIT_OK ? check_against_kernel(&network, request, record) : status;
+	return status == EXIT_OK ? check_against_kernel(network, request, record) : status;
 }

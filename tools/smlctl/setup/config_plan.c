@@ -16,8 +16,7 @@
 
 #define NEW_FILE "# Written by `smlctl setup`, and yours to edit: see smld.conf(5).\nversion = 1;\n"
 
-/* The file's text with the set-up taken out; NULL if there was no file and nothing else is in it.
- */
+/* The file's text without the set-up. NULL if it is missing, or is new and was not edited. */
 static const char *
 undone(const json_t *plan, const char *text)
 {
@@ -136,11 +135,11 @@ plan_removal(struct draft *draft)
 }
 
 static int
-plan_with(int (*step)(struct draft *), const struct record *record, const struct request *request,
-	  json_t **plan)
+plan_with(int (*step)(struct draft *), const struct network *network, const struct record *record,
+	  const struct request *request, json_t **plan)
 {
 	json_t *keys = json_object_get(record->config, "keys");
-	struct draft draft = {record, request,
+	struct draft draft = {record, request, network,
 			      .keys = keep(keys != NULL ? json_deep_copy(keys) : json_object())};
 	const char *problem;
 	const char *text;
@@ -168,15 +167,16 @@ plan_with(int (*step)(struct draft *), const struct record *record, const struct
 }
 
 int
-config_plan(const struct record *record, const struct request *request, json_t **plan)
+config_plan(const struct network *network, const struct record *record,
+	    const struct request *request, json_t **plan)
 {
-	return plan_with(plan_nic, record, request, plan);
+	return plan_with(plan_nic, network, record, request, plan);
 }
 
 int
 config_plan_removal(const struct record *record, json_t **plan)
 {
-	return plan_with(plan_removal, record, &(struct request){0}, plan);
+	return plan_with(plan_removal, NULL, record, &(struct request){0}, plan);
 }
 
 int

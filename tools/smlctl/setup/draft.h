@@ -2,12 +2,14 @@
 /* A configuration file while set-up plans its changes, each of which is kept for teardown. */
 #pragma once
 
+#include "tools/smlctl/host/network.h"
 #include "tools/smlctl/setup/record.h"
 #include "tools/smlctl/setup/request.h"
 
 struct draft {
 	const struct record *record;
 	const struct request *request;
+	const struct network *network; /* NULL for a removal */
 	const char *text;
 	json_t *values; /* of the file, less what was meant for another device */
 	json_t *keys;

@@ -10,8 +10,7 @@
 
 struct port {
 	struct draft *draft;
-	const char *name; /* of its kernel interface */
-	struct network network;
+	const char *name;    /* of its kernel interface */
 	bool has_device;     /* in the file, and for this NIC */
 	const char *address; /* with its prefix length */
 };
@@ -50,7 +49,8 @@ was_udp(const struct port *port)
 static bool
 kernel_has(const struct port *port, const char *address)
 {
-	return same(network_owner(&port->network, text_at(split(address, "/"), 0)), port->name);
+	return same(network_owner(port->draft->network, text_at(split(address, "/"), 0)),
+		    port->name);
 }
 
 static bool
@@ -127,10 +127,11 @@ choose_address(struct port *port)
 static bool
 is_alone_in_subnet(const struct port *port)
 {
-	const json_t *own = network_interface(&port->network, port->name), *other;
+	const struct network *network = port->draft->network;
+	const json_t *own = network_interface(network, port->name), *other;
 	size_t i;
 
-	json_array_foreach (port->network.interfaces, i, other) {
+	json_array_foreach (network->interfaces, i, other) {
 		if (other != own && interface_neighbour_address(own, other) != NULL) {
 			return false;
 		}
@@ -219,11 +220,10 @@ port_plan(struct draft *draft)
 {
 	const struct record *record = draft->record;
 	struct port port = {draft, .name = text_of(record->nic, "name")};
-	int status = network_read(&port.network);
+	int status = drop_other_device(&port);
 	const char *device;
 	bool is_udp;
 
-	status = status == EXIT_OK ? drop_other_device(&port) : status;
 	status = status == EXIT_OK ? choose_address(&port) : status;
 	if (status != EXIT_OK) {
 		return status;

@@ -18,7 +18,8 @@
 
 struct setup {
 	struct request request;
-	struct record before; /* its config is NULL on an instance's first run */
+	struct network network; /* before any change */
+	struct record before;	/* its config is NULL on an instance's first run */
 	struct record record;
 	const char *old_text; /* of the configuration file */
 	bool restart;
@@ -74,12 +75,17 @@ static int
 plan(struct setup *setup)
 {
 	struct record *record = &setup->record;
-	int status = choose_setup(&setup->request, &setup->before);
+	int status = network_read(&setup->network);
 	const char *written;
 
+	if (status == EXIT_OK) {
+		status = choose_setup(&setup->network, &setup->request, &setup->before);
+	}
 	*record = setup->before;
-	status = status == EXIT_OK ? config_plan(&setup->before, &setup->request, &record->config)
-				   : status;
+	if (status == EXIT_OK) {
+		status = config_plan(&setup->network, &setup->before, &setup->request,
+				     &record->config);
+	}
 	if (status != EXIT_OK) {
 		return status;
 	}
@@ -116,7 +122,8 @@ create_vf(struct setup *setup)
 		return status;
 	}
 	setup->record.config = setup->before.config;
-	status = config_plan(&setup->record, &setup->request, &setup->record.config);
+	status = config_plan(&setup->network, &setup->record, &setup->request,
+			     &setup->record.config);
 	return status == EXIT_OK ? save_record(setup) : status;
 }
 
