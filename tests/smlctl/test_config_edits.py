@@ -48,6 +48,23 @@ def test_later_edits_survive(host, smlctl, style):
     assert smlctl("setup", "eth1", "--json")["mtu"] == 4000
 
 
+@pytest.mark.parametrize("text", ["", "lcores: {\n};\n", "# one\r\nport: {};\r\n"])
+def test_teardown_removes_only_the_sections_that_setup_added(host, smlctl, text):
+    host.write(CONFIG, text)
+    smlctl("setup", "eth1")
+    host.write(CONFIG, host.read(CONFIG) + "# mine\n")
+    smlctl("teardown")
+    assert "".join(host.read(CONFIG).split()) == "".join(text.split()) + "#mine"
+
+
+def test_an_added_section_stays_for_the_users_comment(host, smlctl):
+    host.write(CONFIG, "")
+    smlctl("setup", "eth1")
+    host.write(CONFIG, host.read(CONFIG).replace("lcores: {", "lcores: { # mine"))
+    smlctl("teardown")
+    assert host.read(CONFIG) == "lcores: { # mine\n};\n"
+
+
 def test_the_file_outranks_the_nic_and_an_option_the_file(host, smlctl):
     text = 'port: { address = "10.7.0.1/24"; mtu = 4000; }; lcores: { count = 2; };\n'
     host.write(CONFIG, text)

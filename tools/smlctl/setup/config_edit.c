@@ -190,3 +190,15 @@ config_edit_set(const char *text, const char *key, const char *literal)
 	return literal != NULL ? splice(text, setting.value, setting.value_end, literal)
 			       : remove_setting(text, &setting);
 }
+
+const char *
+config_edit_drop_empty(const char *text, const char *group)
+{
+	struct setting setting;
+
+	if (!find_in(text, group, &setting) || *setting.value != '{' ||
+	    setting.value[1 + strspn(setting.value + 1, " \t\r\n")] != '}') {
+		return text;
+	}
+	return remove_setting(text, &setting);
+}

@@ -11,3 +11,6 @@ const char *config_edit_get(const char *text, const char *key);
 
 /* Returns the new text. A literal of NULL removes the setting. */
 const char *config_edit_set(const char *text, const char *key, const char *literal);
+
+/* Removes the group of this name if it holds nothing, not even a comment. */
+const char *config_edit_drop_empty(const char *text, const char *group);

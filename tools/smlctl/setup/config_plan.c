@@ -28,8 +28,13 @@ undone(const json_t *plan, const char *text)
 		return text != NULL ? literal_of(plan, "original") : NULL;
 	}
 	json_object_foreach (keys, key, change) {
+		const char *section = text_at(split(key, "."), 0);
+
 		if (key_is_ours(keys, text, key)) {
 			text = config_edit_set(text, key, literal_of(change, "before"));
+		}
+		if (config_edit_get(text_of(plan, "original"), section) == NULL) {
+			text = config_edit_drop_empty(text, section);
 		}
 	}
 	/* The daemon would refuse what is left of a further port without its device. */
