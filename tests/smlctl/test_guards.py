@@ -158,6 +158,11 @@ def test_bad_input_changes_nothing(host, smlctl, arguments, status, cause):
     assert host.snapshot() == before
 
 
+def test_help_may_follow_the_common_options(smlctl):
+    assert smlctl("--socket", "s", "help") == smlctl("--help")
+    assert smlctl("--socket", "s", "help", "setup") == smlctl("setup", "--help")
+
+
 def test_a_missing_unit_is_named(host, smlctl):
     host.unit()["LoadState"] = "not-found"
     assert "make install" in smlctl("setup", "eth1", status=1)

@@ -89,10 +89,7 @@ print_help(const struct command *command)
 	       command->arguments != NULL ? " " : "",
 	       command->arguments != NULL ? command->arguments : "", command->summary);
 	if (command->description != NULL) {
-		size_t length = strlen(command->description);
-
-		printf("\n%s%s", command->description,
-		       command->description[length - 1] == '\n' ? "" : "\n");
+		printf("\n%s\n", command->description);
 	}
 	puts("\nOptions:");
 	for (int n = COMMON_COUNT; nth_option(command, n) != NULL; n++) {
@@ -179,24 +176,25 @@ run_command(const struct command *command, int argc, char **argv)
 	return command->run(&invocation);
 }
 
-/* Only the common options may stand before the command. */
-static const char *
-command_word(int argc, char **argv)
+/* The first word from `start` on that is no common option; argc if there is none. */
+static int
+find_word(int argc, char **argv, int start)
 {
-	for (int i = 1; i < argc; i++) {
+	for (int i = start; i < argc; i++) {
 		if (strcmp(argv[i], "--socket") == 0) {
 			i++;
 		} else if (argv[i][0] != '-') {
-			return argv[i];
+			return i;
 		}
 	}
-	return NULL;
+	return argc;
 }
 
 static int
 dispatch(int argc, char **argv)
 {
-	const char *word = command_word(argc, argv);
+	int place = find_word(argc, argv, 1);
+	const char *word = argv[place];
 	const char *first = argc > 1 ? argv[1] : "";
 	bool help = word != NULL && strcmp(word, "help") == 0;
 
@@ -205,7 +203,7 @@ dispatch(int argc, char **argv)
 		return EXIT_OK;
 	}
 	if (help) {
-		word = command_word(argc - 1, argv + 1);
+		word = argv[find_word(argc, argv, place + 1)];
 	}
 	if (word == NULL) {
 		help = help || strcmp(first, "--help") == 0 || strcmp(first, "-h") == 0;
