@@ -173,35 +173,13 @@ check_ice_package(struct target *target)
 	}
 }
 
-/* NULL for a port that listens on every address. */
+/* The kernel's interface that the port's settings name, or NULL. */
 static const char *
-check_udp_address(struct target *target)
-{
-	const char *address = text_at(split(text_of(target->values, "port.address"), "/"), 0);
-	struct network network;
-	const char *owner;
-
-	if (address == NULL || network_read(&network) != EXIT_OK) {
-		return NULL;
-	}
-	owner = network_owner(&network, address);
-	if (owner == NULL) {
-		report_finding(target, "device", textf("No interface has the address %s", address),
-			       edit_command(target, "take port.address from 'ip address'"));
-	}
-	return owner;
-}
-
-/* The interface whose link and MTU the port depends on, or NULL. */
-static const char *
-kernel_interface(struct target *target)
+named_interface(const struct target *target)
 {
 	const char *named = text_of(target->values, "port.kernel_interface");
 	const char *argument = strstr(text_of(target->values, "port.device"), ",iface=");
 
-	if (config_is_udp(target->values)) {
-		return check_udp_address(target);
-	}
 	if (named[0] != '\0') {
 		return named;
 	}
@@ -262,12 +240,41 @@ check_port(struct target *target)
 	}
 }
 
+/* The link and the MTU: those of the kernel's interface, or the daemon's own if that is NULL. */
+static void
+check_link(struct target *target, const char *interface)
+{
+	if (interface != NULL) {
+		check_interface(target, interface);
+	} else if (text_of(target->values, "port.device")[0] != '\0') {
+		check_port(target);
+	}
+}
+
+/* A port without an address listens on every interface. */
+static void
+check_udp(struct target *target)
+{
+	const char *address = text_at(split(text_of(target->values, "port.address"), "/"), 0);
+	const char *owner = NULL;
+	struct network network;
+
+	if (address != NULL && network_read(&network) == EXIT_OK) {
+		owner = network_owner(&network, address);
+		if (owner == NULL) {
+			report_finding(target, "device",
+				       textf("No interface has the address %s", address),
+				       edit_command(target, "take port.address from 'ip address'"));
+		}
+	}
+	check_link(target, owner);
+}
+
 void
 check_nic(struct target *target)
 {
 	const char *pci = target->pci;
 	const char *synthetic = pci != NULL ? pci_synthetic_interface(pci) : NULL;
-	const char *interface = kernel_interface(target);
 
 	if (pci != NULL && !pci_is_nic(pci)) {
 		report_finding(
@@ -287,9 +294,9 @@ check_nic(struct target *target)
 		check_write_combining(target);
 		check_ice_package(target);
 	}
-	if (interface != NULL) {
-		check_interface(target, interface);
-	} else if (text_of(target->values, "port.device")[0] != '\0') {
-		check_port(target);
+	if (config_is_udp(target->values)) {
+		check_udp(target);
+	} else {
+		check_link(target, named_interface(target));
 	}
 }
