@@ -231,8 +231,7 @@ settle_precision(struct pattern *pattern, const struct options *options)
 		return;
 	}
 	if (pattern->distribution != DISTRIBUTION_WHOLE) {
-		/* The bound of docs/switchml.md, and as much again for the reference's roundings.
-		 */
+		/* The bound of docs/switchml.md, doubled for the reference's roundings. */
 		if (pattern->wire->id == SML_F32 && options->fixed_point)
 			pattern->tolerance = 2 * (pattern->size * 0x1p-31 + 0x1p-22) *
 					     pattern->size * largest_result(pattern);

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
- * A command of smlctl is one file that defines a struct command and ends with REGISTER_COMMAND.
+ * A command of smlctl is a struct command that its file passes to REGISTER_COMMAND.
  * main.c parses its options, adds --json, --socket and --help, and counts its arguments.
  */
 #pragma once

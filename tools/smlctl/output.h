@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* All that smlctl prints goes through here, so that text from elsewhere cannot drive a terminal. */
+/* Prints lines, JSON and errors in such a way that text from elsewhere cannot drive a terminal. */
 #pragma once
 
 #include <jansson.h>

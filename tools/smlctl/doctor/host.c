@@ -32,7 +32,7 @@ nic_node(const struct target *target)
 	return target->pci != NULL ? pci_numa_node(target->pci) : -1;
 }
 
-/* By the daemon's ports on a NUMA node, or by all for -1. */
+/* For the daemon's ports on one NUMA node, or for all of them if node is -1. */
 static long
 pages_needed(const struct target *target, long node)
 {

@@ -2,6 +2,7 @@
 /* Checks of RDMA, from sysfs alone, since libibverbs hides the devices that it cannot use. */
 #include "tools/smlctl/doctor/rdma.h"
 
+#include "tools/smlctl/command.h"
 #include "tools/smlctl/doctor/host.h"
 #include "tools/smlctl/doctor/nic.h"
 #include "tools/smlctl/host/config.h"
@@ -178,8 +179,7 @@ has_sysctl(const char *interface, const char *name)
 	       file_number(textf("/proc/sys/net/ipv4/conf/%s/%s", interface, name), 0) > 0;
 }
 
-/* Linux answers ARP for any of its addresses on any port, and RDMA then arrives at the wrong one.
- */
+/* Linux answers ARP for any of its addresses on any port, so RDMA may reach the wrong one. */
 static void
 check_subnet(struct target *target, const char *interface)
 {
@@ -187,7 +187,7 @@ check_subnet(struct target *target, const char *interface)
 	const json_t *other;
 	size_t i;
 
-	if (network_read(&network) != 0) {
+	if (network_read(&network) != EXIT_OK) {
 		return;
 	}
 	json_array_foreach (network.interfaces, i, other) {

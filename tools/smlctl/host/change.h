@@ -22,8 +22,7 @@ int change_check_privilege(const char *command);
  */
 int change_take_host(const char *command);
 
-/* Waits for the lock of this name. Returns a descriptor to close, or -1 if there is none to take.
- */
+/* Waits for the lock of this name. Returns a descriptor to close, or -1 without a lock. */
 int change_lock(const char *name);
 
 int change_run(const char *const *argv);

@@ -7,7 +7,6 @@
 
 #include <ctype.h>
 #include <fnmatch.h>
-#include <stdlib.h>
 #include <string.h>
 
 #define CLASS_NETWORK 0x02

@@ -13,7 +13,6 @@
 #include "tools/smlctl/observe/words.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 #define LATE_SHARE 0.10			   /* a rank is late if it costs this share of the time */
 #define PLAINLY_LATE_NS (50.0 * NS_PER_MS) /* or if it costs each operation this much */

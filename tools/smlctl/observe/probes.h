@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Has the daemon probe the data path to another. Functions that return an int return an exit_code.
+/*
+ * Has the daemon probe the data path to another daemon. Functions that return an int return an
+ * exit_code.
  */
 #pragma once
 
@@ -18,8 +20,7 @@ struct pinger {
 /* Accepts a host's name as other commands print it, even if DNS does not know it. */
 const char *probes_address_of(const json_t *status, const char *host);
 
-/* Takes the arguments, which are those of the "ping" command. The reply lives until smlctl exits.
- */
+/* Sends "ping" with these arguments, which it takes. The reply lives until smlctl exits. */
 int probes_send(const struct pinger *pinger, json_t *arguments, json_t **reply);
 
 long probes_configured_mtu(const json_t *result);

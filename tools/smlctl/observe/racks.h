@@ -4,7 +4,6 @@
 #include <jansson.h>
 #include <stdbool.h>
 
-/* Adds the "tree" to a diagnosis that has its verdict, and a finding if sums in racks would help.
- */
+/* Adds the "tree", and a finding if sums in racks would help. The verdict must be there. */
 void diagnose_racks(json_t *result, const json_t *group, const json_t *nodes);
 void show_racks(const json_t *result, bool all);

@@ -193,8 +193,7 @@ acquire(struct record *record, const json_t *values)
 	if (status == EXIT_OK) {
 		status = attach(record);
 	}
-	/* udev gives the device to the daemon's user, also one that was bound before its rule came.
-	 */
+	/* udev gives the device to the daemon's user, even one bound before the rule existed. */
 	if (status == EXIT_OK && !change_is_dry_run() && record->mode == MODE_VFIO &&
 	    pci_vfio_node(record->device) != NULL) {
 		program_run(ARGV("udevadm", "trigger", "--settle", pci_vfio_node(record->device)));

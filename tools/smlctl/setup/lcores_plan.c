@@ -58,7 +58,7 @@ plan_lcores_of_ports(struct draft *draft, const json_t *planned)
 	int count = config_ports(planned, ports);
 	long asked = draft->request->lcores, had = config_lcore_count(draft->values);
 	long each = asked > 0 ? asked : MAX(had / MAX(before, 1), 1);
-	const json_t *listed = json_object_get(draft->values, "lcores.cpus");
+	bool keeps_cpus = had == each * before;
 	json_t *cpus = keep(json_array()), *taken = keep(json_array());
 
 	if (count == before && (asked == 0 || asked * count == had)) {
@@ -75,12 +75,14 @@ plan_lcores_of_ports(struct draft *draft, const json_t *planned)
 		}
 		return EXIT_OK;
 	}
-	json_array_extend(taken, had == each * before ? (json_t *)listed : cpus);
+	if (keeps_cpus) {
+		json_array_extend(taken, json_object_get(draft->values, "lcores.cpus"));
+	}
 	for (int i = 0; i < count; i++) {
 		const json_t *old = config_of_port(draft->values, ports[i]);
 		json_t *own = json_object_get(old, "lcores.cpus");
 
-		if (had != each * before || text_of(old, "port.device")[0] == '\0') {
+		if (!keeps_cpus || text_of(old, "port.device")[0] == '\0') {
 			own = cpus_choose(draft->record->instance, node_of_port(draft, ports[i]),
 					  each, taken);
 			json_array_extend(taken, own);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* A NIC as the kernel had it, and the way back to that. Functions return an exit_code. */
+/* A NIC as the kernel had it, and the way back to that. Every int returned is an exit_code. */
 #pragma once
 
 #include "tools/smlctl/host/network.h"

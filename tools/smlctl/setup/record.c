@@ -41,8 +41,7 @@ read_file(const char *instance)
 	return text != NULL ? keep(json_loads(text, 0, NULL)) : NULL;
 }
 
-/* The first NIC is the file's top level, and each further one an object under its section's name.
- */
+/* The first NIC is the file's top level. Each further one lies under its section's name. */
 static bool
 read_nic(const json_t *file, const char *instance, int port, struct record *record)
 {
@@ -195,8 +194,7 @@ record_find(const char *nic, struct record *record)
 			bool name_counts;
 
 			*record = list.all[j];
-			/* The name of an interface that left the kernel may be another card's now.
-			 */
+			/* A card that left the kernel may have lost its name to another. */
 			name_counts = !is_present || pci == NULL || record->mode != MODE_VFIO ||
 				      record->vf;
 			if (same(pci, record->device) || same(pci, text_of(record->nic, "pci")) ||
