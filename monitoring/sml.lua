@@ -35,16 +35,19 @@ end
 
 local VERSION = 1
 local HEADER_BYTES, RECORD_BYTES, RECORD_ALIGN = 38, 16, 8
-local CALL_BYTES, OFFER_BYTES = 16, 24
+local CALL_BYTES, OFFER_BYTES, STRIPES_BYTES = 16, 24, 16
 local KIND_TRANSFER, KIND_ACK = 2, 4
 local OPTION_BYTES, OPTION_ACK_RANGES, RANGE_BYTES = 4, 1, 4
 local COLUMN_SIZES, COLUMN_DATA = 1, 3
-local TRANSFER_MESSAGE, TRANSFER_DATA = 2, 3
+local TRANSFER_MESSAGE, TRANSFER_DATA, TRANSFER_STRIPES = 2, 3, 4
+local TAKEOVER_STANDING = 3
 
 local kinds = numbered("up", "down", "transfer", "ping", "ack", "probe", "probe reply",
     "rail probe")
 local columns = numbered("open", "sizes", "confirm")
-local transfer_steps = numbered("offer", "grant", "message", "data")
+local transfer_steps = numbered("offer", "grant", "message", "data", "stripes", "query", "answer",
+    "withdraw")
+local takeover_prefixes = { [0] = "", "take-over contribution to ", "take-over result of " }
 local dtypes = numbered("f32", "f64", "f16", "bf16", "i8", "u8", "i32", "i64")
 local reductions = numbered("sum", "avg", "min", "max", "prod", "and", "or", "xor")
 local collectives = numbered("allreduce", "reduce", "reduce_scatter", "broadcast", "allgather",
@@ -122,6 +125,7 @@ local layouts = {
     offer = { { "capacity", 8 }, { "source", 4 }, { "tag", 4 }, { "ready", 4 },
         { "accepts_shorter", 4 } },
     length = { { "length", 8 } },
+    stripes = { { "length", 8 }, { "source", 4 } },
 }
 
 local function add_fields(tree, buffer, offset, layout)
@@ -135,10 +139,13 @@ end
 
 -- The layout of a record's payload, and its size; nothing for tensor data.
 local function payload_layout(is_transfer, column)
-    if column >= (is_transfer and TRANSFER_DATA or COLUMN_DATA) then
+    if is_transfer and (column == TRANSFER_DATA or not transfer_steps[column])
+        or not is_transfer and column >= COLUMN_DATA then
         return nil
     elseif column == (is_transfer and TRANSFER_MESSAGE or COLUMN_SIZES) then
         return layouts.length, 8
+    elseif is_transfer and column == TRANSFER_STRIPES then
+        return layouts.stripes, STRIPES_BYTES
     elseif is_transfer then
         return layouts.offer, OFFER_BYTES
     end
@@ -146,9 +153,13 @@ local function payload_layout(is_transfer, column)
 end
 
 -- Returns a few words about the record, and where the next one starts.
-local function add_record(parent, buffer, offset, is_transfer)
+local function add_record(parent, buffer, offset, kind)
     local column = buffer(offset + 4, 4):le_uint()
-    local is_zero = bits(buffer(offset + 15, 1):uint(), 0, 1) == 1
+    local flags = buffer(offset + 15, 1):uint()
+    local is_zero = bits(flags, 0, 1) == 1
+    -- An aggregator's take-over borrows the stream of transfers for a collective's records.
+    local takeover = bits(flags, 3, 2)
+    local is_transfer = kind == KIND_TRANSFER and takeover == 0
     local bytes = is_zero and 0 or buffer(offset + 12, 2):le_uint()
     local start = offset + RECORD_BYTES
     local captured = math.min(bytes, buffer:len() - start)
@@ -156,13 +167,17 @@ local function add_record(parent, buffer, offset, is_transfer)
     local layout, layout_bytes = payload_layout(is_transfer, column)
     local words
 
-    add_fields(tree, buffer, offset, is_transfer and layouts.transfer or layouts.collective)
+    if takeover ~= TAKEOVER_STANDING then
+        add_fields(tree, buffer, offset, is_transfer and layouts.transfer or layouts.collective)
+    end
     add_fields(tree, buffer, offset + 8, layouts.record_end)
-    if is_transfer then
+    if takeover == TAKEOVER_STANDING then
+        words, layout = "take-over standing", nil
+    elseif is_transfer then
         words = string.format("%s for rank %d", transfer_steps[column] or "unknown step",
             buffer(offset + 2, 2):le_uint())
     else
-        words = string.format("op %d %s", buffer(offset, 4):le_uint(),
+        words = string.format("%sop %d %s", takeover_prefixes[takeover], buffer(offset, 4):le_uint(),
             columns[column] or string.format("block %d", column - COLUMN_DATA))
         if column >= COLUMN_DATA then
             tree:add(field.block, buffer(offset + 4, 4), column - COLUMN_DATA):set_generated()
@@ -216,7 +231,7 @@ function sml.dissector(buffer, info, root)
         add_options(tree, buffer)
     end
     while kind <= KIND_TRANSFER and offset + RECORD_BYTES <= buffer:len() do
-        records[#records + 1], offset = add_record(tree, buffer, offset, kind == KIND_TRANSFER)
+        records[#records + 1], offset = add_record(tree, buffer, offset, kind)
     end
     info.cols.protocol = "SMLD"
     info.cols.info = string.format("%s lane %d #%d ack %d%s%s", kinds[kind], buffer(3, 1):uint(),
