@@ -4,17 +4,11 @@
 #include "libsmlclient/failure.h"
 #include "libsmlclient/headroom.h"
 #include "random.h"
-
-#include <ftw.h>
-#include <limits.h>
-#include <stdlib.h>
-#include <sys/stat.h>
+#include "scratch.h"
 
 #define RANGE_BYTES 4096
 #define RANGE_START 64
 #define HOLDERS 200
-
-static char g_root[PATH_MAX];
 
 /* The reference: a scan of one flag per byte. Returns -1 if nothing fits. */
 static int64_t
@@ -67,47 +61,26 @@ test_extents_take_the_lowest_fit_and_merge_again(void)
 }
 
 static void
-put(const char *name, const char *text)
-{
-	char path[PATH_MAX];
-	FILE *file;
-
-	snprintf(path, sizeof(path), "%s/%s", g_root, name);
-	for (char *slash = strchr(path + 1, '/'); slash != NULL; slash = strchr(slash + 1, '/')) {
-		*slash = '\0';
-		mkdir(path, 0700);
-		*slash = '/';
-	}
-	file = fopen(path, "w");
-	CU_ASSERT(file != NULL && fputs(text, file) >= 0 && fclose(file) == 0);
-}
-
-static int
-remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk)
-{
-	return remove(path);
-}
-
-static void
 test_headroom_is_the_least_of_machine_and_cgroups(void)
 {
-	snprintf(g_root, sizeof(g_root), "/tmp/sml-headroom-XXXXXX");
-	CU_ASSERT_PTR_NOT_NULL_FATAL(mkdtemp(g_root));
-	CU_ASSERT_EQUAL(memory_headroom(g_root), UINT64_MAX);
-	put("proc/meminfo", "MemTotal:  900 kB\nMemAvailable:     100 kB\n");
-	put("proc/self/cgroup", "4:memory:/old\n0::/pod/task\n");
-	put("sys/fs/cgroup/pod/task/memory.max", "max\n");
-	CU_ASSERT_EQUAL(memory_headroom(g_root), 102400);
+	const char *root = scratch_enter();
 
-	put("sys/fs/cgroup/pod/memory.max", "9000\n");
-	put("sys/fs/cgroup/pod/memory.current", "8000\n");
-	put("sys/fs/cgroup/pod/memory.stat", "anon 7000\ninactive_file 300\nactive_file 20\n");
-	CU_ASSERT_EQUAL(memory_headroom(g_root), 1320);
+	CU_ASSERT_EQUAL(memory_headroom(root), UINT64_MAX);
+	scratch_write("proc/meminfo", "MemTotal:  900 kB\nMemAvailable:     100 kB\n");
+	scratch_write("proc/self/cgroup", "4:memory:/old\n0::/pod/task\n");
+	scratch_write("sys/fs/cgroup/pod/task/memory.max", "max\n");
+	CU_ASSERT_EQUAL(memory_headroom(root), 102400);
 
-	put("sys/fs/cgroup/memory/memory.limit_in_bytes", "500\n");
-	put("sys/fs/cgroup/memory/memory.usage_in_bytes", "600\n");
-	CU_ASSERT_EQUAL(memory_headroom(g_root), 0);
-	nftw(g_root, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+	scratch_write("sys/fs/cgroup/pod/memory.max", "9000\n");
+	scratch_write("sys/fs/cgroup/pod/memory.current", "8000\n");
+	scratch_write("sys/fs/cgroup/pod/memory.stat",
+		      "anon 7000\ninactive_file 300\nactive_file 20\n");
+	CU_ASSERT_EQUAL(memory_headroom(root), 1320);
+
+	scratch_write("sys/fs/cgroup/memory/memory.limit_in_bytes", "500\n");
+	scratch_write("sys/fs/cgroup/memory/memory.usage_in_bytes", "600\n");
+	CU_ASSERT_EQUAL(memory_headroom(root), 0);
+	scratch_leave();
 }
 
 static void

@@ -3,6 +3,7 @@
 #include "control/client/socket.h"
 #include "harness.h"
 #include "ipc/socket.h"
+#include "util/util.h"
 
 #include <errno.h>
 #include <event2/event.h>
@@ -72,6 +73,14 @@ connect_client(void)
 	}
 
 static void
+close_last_client(int fd)
+{
+	close(fd);
+	RUN_LOOP_UNTIL(LIST_EMPTY(&g_clients.all));
+	CU_ASSERT(LIST_EMPTY(&g_clients.all));
+}
+
+static void
 ask(int fd, struct ipc_request request)
 {
 	request.id = REQUEST_ID;
@@ -107,8 +116,7 @@ ask_while_sends_fail(int send_errno, struct ipc_reply *reply)
 	g_failures_left = 3;
 	length = await_reply(fd, reply);
 	g_failures_left = 0;
-	close(fd);
-	RUN_LOOP_UNTIL(LIST_EMPTY(&g_clients.all));
+	close_last_client(fd);
 	return length;
 }
 
@@ -117,7 +125,7 @@ test_a_reply_outlasts_a_passing_send_error(void)
 {
 	static const int passing[] = {EAGAIN, ENOBUFS, ENOMEM, ETOOMANYREFS};
 
-	for (size_t i = 0; i < sizeof(passing) / sizeof(passing[0]); i++) {
+	for (size_t i = 0; i < ARRAY_SIZE(passing); i++) {
 		struct ipc_reply reply = {0};
 
 		CU_ASSERT(ask_while_sends_fail(passing[i], &reply) == sizeof(reply));
@@ -147,8 +155,8 @@ test_no_client_waits_for_work_on_another_clients_pages(void)
 	ask(big, hello);
 	ask(other, hello);
 	CU_ASSERT_FATAL(succeeds(big) && succeeds(other));
-	for (size_t i = 0; i <= sizeof(slow) / sizeof(slow[0]); i++) {
-		bool exits = i == sizeof(slow) / sizeof(slow[0]);
+	for (size_t i = 0; i <= ARRAY_SIZE(slow); i++) {
+		bool exits = i == ARRAY_SIZE(slow);
 
 		g_gate_is_shut = true;
 		if (exits) {
@@ -164,8 +172,7 @@ test_no_client_waits_for_work_on_another_clients_pages(void)
 		CU_ASSERT(exits || succeeds(big));
 	}
 	CU_ASSERT(g_calls_on_loop == 0);
-	close(other);
-	RUN_LOOP_UNTIL(LIST_EMPTY(&g_clients.all));
+	close_last_client(other);
 }
 
 RUN_TESTS(TEST(test_no_client_waits_for_work_on_another_clients_pages),

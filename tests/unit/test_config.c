@@ -338,7 +338,6 @@ test_verbs(void)
 				  "port1: { device = \"verbs,device=a\"; };"
 				  "port2: { device = \"verbs,device=b\"; mtu = 2000; };");
 
-	CU_ASSERT_FATAL(s != NULL);
 	CU_ASSERT(s->ports[1].mtu == 0 && s->ports[2].mtu == 2000);
 	CU_ASSERT(settings_port_lcores(s, 0).count == 4 && settings_port_lcores(s, 1).count == 2);
 	CU_ASSERT(settings_port_lcores(s, 1).first == 0 && settings_port_lcores(s, 2).first == 2);

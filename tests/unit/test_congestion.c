@@ -383,6 +383,7 @@ simulate(struct network network)
 	const struct link_stats *stats = &world.hosts[0].link_stats[1];
 	uint32_t ops = network.ops > 0 ? network.ops : 4, block_bytes;
 	struct outcome outcome;
+	uint64_t cubic_port_ns;
 	double busy_ns;
 
 	world = (struct world){network, .random = 1, .cubic.window = 10};
@@ -393,10 +394,10 @@ simulate(struct network network)
 			events_run_next(&world.events);
 		}
 	}
-	busy_ns = (double)world.hosts[1].port_ns;
+	cubic_port_ns = world.hosts[1].port_ns;
 	start_host(&world, 0);
 	start_host(&world, 1);
-	world.hosts[1].port_ns = (uint64_t)busy_ns;
+	world.hosts[1].port_ns = cubic_port_ns;
 	block_bytes = world.hosts[0].layout->block_bytes;
 	world.op_blocks = (network.op_mib > 0 ? network.op_mib : 8) * MIB / block_bytes;
 	run_operations(&world, WARM_UP_OPS);

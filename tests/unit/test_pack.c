@@ -186,8 +186,7 @@ draw_f32(struct recipe recipe, uint32_t base)
 	uint32_t exponent = (base - random_below(&g_random, recipe.spread)) & 0xff;
 
 	if (random_chance(&g_random, recipe.outlier_percent)) {
-		/* Zero, a subnormal, infinity, a quiet and a signalling NaN, each of either sign.
-		 */
+		/* Zero, a subnormal, infinity, or a quiet or signalling NaN, of either sign. */
 		return RANDOM_PICK(&g_random, any, 0, any & 0x7fffff, 1, 0x7f800000,
 				   any | 0x7fc00000, 0x7f800001) ^
 		       (any & 1) << 31;

@@ -10,8 +10,7 @@
 #include "ipc/call.h"
 
 #include <errno.h>
-#include <stdlib.h>
-#include <sys/select.h>
+#include <poll.h>
 
 #define DRIVER_RING_FRAMES 1023
 
@@ -76,13 +75,9 @@ stats(void)
 static bool
 is_woken(uint32_t worker)
 {
-	struct timeval no_wait = {0};
-	int fd = ops->wake_fd(ops->get_queue(port, worker));
-	fd_set fds;
+	struct pollfd wake = {ops->wake_fd(ops->get_queue(port, worker)), POLLIN, 0};
 
-	FD_ZERO(&fds);
-	FD_SET(fd, &fds);
-	return select(fd + 1, &fds, NULL, NULL, &no_wait) == 1;
+	return poll(&wake, 1, 0) == 1;
 }
 
 /* A port refuses a daemon with its own address, so it poses as a switch that has every lane. */
@@ -114,12 +109,9 @@ the_port_opens(void)
 	settings->lcores.shared = true;
 	nic.port = settings->port;
 	log_set_level(LEVEL_ERROR);
-	if (transport_claim(&nic, &claim, &error) != 0 ||
-	    eal_start(settings, &claim, 1, &error) != 0 ||
-	    transport_open(&nic, &port, &error) != 0) {
-		fprintf(stderr, "%s\n", error.text);
-		exit(1);
-	}
+	require(transport_claim(&nic, &claim, &error) == 0 &&
+		eal_start(settings, &claim, 1, &error) == 0 &&
+		transport_open(&nic, &port, &error) == 0);
 	ops = port->ops;
 	ops->get_info(port, &info);
 	CU_ASSERT(info.link_up && info.queues == 1);

@@ -1,17 +1,15 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* What is decided before DPDK starts: device arguments, CPUs, and whether a PCI device is usable.
- */
+/* What is decided before DPDK starts: device arguments, CPUs, and whether a card is usable. */
 #include "flow/compat.h"
 #include "flow/ethdev/claim.h"
 #include "flow/ethdev/devargs.h"
 #include "flow/packet/options.h"
 #include "flow/placement.h"
 #include "harness.h"
+#include "scratch.h"
 #include "util/card.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <ftw.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -197,16 +195,6 @@ given_cpus_are_used_if_they_exist(void)
 	CU_ASSERT(fails_with(place(&settings, 0x0c), "cpuset"));
 }
 
-static void
-write_file(const char *path, const char *text)
-{
-	FILE *file = fopen(path, "we");
-
-	CU_ASSERT_FATAL(file != NULL);
-	fputs(text, file);
-	fclose(file);
-}
-
 static int
 check_bound_to(const char *driver)
 {
@@ -215,35 +203,27 @@ check_bound_to(const char *driver)
 	return claim_check_pci(NIC, ".", &error);
 }
 
-static int
-remove_entry(const char *path, const struct stat *status, int type, struct FTW *position)
-{
-	return remove(path);
-}
-
 static void
 each_state_of_a_pci_device_names_its_fix(void)
 {
-	char folder[] = "/tmp/sml-sysfs-XXXXXX";
-
-	CU_ASSERT_FATAL(mkdtemp(folder) != NULL && chdir(folder) == 0);
+	scratch_enter();
 	CU_ASSERT(fails_with(claim_check_pci(NIC, ".", &error), "no PCI device " NIC));
 	CU_ASSERT(mkdir(NIC, 0700) == 0 && symlink("../groups/7", NIC "/iommu_group") == 0);
 	CU_ASSERT(fails_with(claim_check_pci(NIC, ".", &error), "no driver"));
 	CU_ASSERT(fails_with(check_bound_to("../drivers/i40e"), "bound to i40e"));
 	CU_ASSERT(fails_with(check_bound_to("../drivers/vfio-pci"), "cannot open ./7"));
-	write_file("noiommu-7", "");
+	scratch_write("noiommu-7", "");
 	CU_ASSERT_EQUAL(check_bound_to("../drivers/vfio-pci"), 0);
 
-	write_file(NIC "/vendor", "0x15b3\n");
+	scratch_write(NIC "/vendor", "0x15b3\n");
 	CU_ASSERT(fails_with(check_bound_to("../drivers/vfio-pci"), "-b mlx5_core " NIC));
 	CU_ASSERT(fails_with(check_bound_to("../drivers/mlx5_core"), "ib_uverbs"));
 	CU_ASSERT_EQUAL(mkdir(NIC "/infiniband_verbs", 0700), 0);
 	CU_ASSERT_EQUAL(check_bound_to("../drivers/mlx5_core"), 0);
-	write_file(NIC "/vendor", "0x1414\n");
+	scratch_write(NIC "/vendor", "0x1414\n");
 	CU_ASSERT(fails_with(check_bound_to("../drivers/vfio-pci"), "-b mana " NIC));
 	CU_ASSERT_EQUAL(check_bound_to("../drivers/mana"), 0);
-	CU_ASSERT(chdir("/") == 0 && nftw(folder, remove_entry, 4, FTW_DEPTH | FTW_PHYS) == 0);
+	scratch_leave();
 }
 
 static int
@@ -256,27 +236,17 @@ prepare(const char *arguments)
 static void
 ice_needs_its_package_and_ena_an_interrupt_or_polling(void)
 {
-	static const char *const folders[] = {NIC,
-					      "lib",
-					      "lib/firmware",
-					      "lib/firmware/intel",
-					      "lib/firmware/intel/ice",
-					      "lib/firmware/intel/ice/ddp"};
-	char folder[] = "/tmp/sml-sysfs-XXXXXX";
-
-	CU_ASSERT_FATAL(mkdtemp(folder) != NULL && chdir(folder) == 0);
-	for (size_t i = 0; i < RTE_DIM(folders); i++)
-		CU_ASSERT_EQUAL(mkdir(folders[i], 0700), 0);
-	write_file(NIC "/vendor", "0x8086\n");
-	write_file(NIC "/device", "0x1889\n"); /* a virtual function */
+	scratch_enter();
+	scratch_write(NIC "/vendor", "0x8086\n");
+	scratch_write(NIC "/device", "0x1889\n"); /* a virtual function */
 	CU_ASSERT_EQUAL(prepare(NIC), 0);
-	write_file(NIC "/device", "0x159b\n");
+	scratch_write(NIC "/device", "0x159b\n");
 	CU_ASSERT(fails_with(prepare(NIC), ICE_PACKAGE));
 	CU_ASSERT_EQUAL(prepare(NIC ",safe-mode-support=1"), 0);
-	write_file("." ICE_PACKAGE, "");
+	scratch_write("." ICE_PACKAGE, "");
 	CU_ASSERT_EQUAL(prepare(NIC), 0);
 
-	write_file(NIC "/vendor", "0x1d0f\n");
+	scratch_write(NIC "/vendor", "0x1d0f\n");
 	CU_ASSERT_EQUAL(check_bound_to("../drivers/igb_uio"), 0);
 	CU_ASSERT(prepare(NIC) == 0 && strcmp(devargs.text, NIC) == 0);
 	CU_ASSERT_EQUAL(check_bound_to("../drivers/uio_pci_generic"), 0);
@@ -287,7 +257,7 @@ ice_needs_its_package_and_ena_an_interrupt_or_polling(void)
 	} else {
 		CU_ASSERT(fails_with(prepare(NIC), "from DPDK 24.03"));
 	}
-	CU_ASSERT(chdir("/") == 0 && nftw(folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS) == 0);
+	scratch_leave();
 }
 
 RUN_TESTS(TEST(af_packet_rings_suit_every_mtu), TEST(memif_rings_never_share_slots),

@@ -7,13 +7,13 @@
 #include "harness.h"
 #include "ipc/clock.h"
 #include "network.h"
+#include "scratch.h"
 #include "tests/verbs/double.h"
 #include "util/util.h"
 
 #include <poll.h>
 #include <stdlib.h>
 #include <sys/resource.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #define PATIENCE_NS (60 * NS_PER_S)
@@ -334,7 +334,6 @@ static void
 the_fastest_active_port_is_chosen(void)
 {
 	struct port_settings port = {.device = "verbs"};
-	char folder[] = "/tmp/sml-verbs-XXXXXX";
 	struct nic_claim claim;
 
 	wire_two_roce_ports();
@@ -342,11 +341,9 @@ the_fastest_active_port_is_chosen(void)
 	double_add_roce(&double_devices[3], "efa2", "127.0.0.5");
 	check_choice(port, "efa2:1", "RoCE v2 over IPv4", "127.0.0.5");
 
-	require(mkdtemp(folder) != NULL && chdir(folder) == 0);
-	/* NOLINTNEXTLINE(cert-env33-c) */
-	require(system("mkdir -p ports/1 device; echo '400 Gb/sec (4X NDR)' >ports/1/rate &&"
-		       "echo 1 >device/numa_node") == 0);
-	snprintf(near->device.ibdev_path, sizeof(near->device.ibdev_path), "%s", folder);
+	snprintf(near->device.ibdev_path, sizeof(near->device.ibdev_path), "%s", scratch_enter());
+	scratch_write("ports/1/rate", "400 Gb/sec (4X NDR)\n");
+	scratch_write("device/numa_node", "1\n");
 	CU_ASSERT(transport_claim(&(struct nic_config){.port = port}, &claim, &error) == 0 &&
 		  claim.numa_node == 1);
 	check_choice(port, "near:1", "RoCE v2 over IPv4", "127.0.0.2");
@@ -355,8 +352,7 @@ the_fastest_active_port_is_chosen(void)
 	double_devices[3].open_errno = EPERM;
 	double_devices[2].device.transport_type = IBV_TRANSPORT_IWARP;
 	check_choice(port, "far:1", "RoCE v2 over IPv4", "127.0.0.3");
-	/* NOLINTNEXTLINE(cert-env33-c) */
-	require(system("rm -r ports device") == 0 && chdir("/") == 0 && rmdir(folder) == 0);
+	scratch_leave();
 }
 
 static void
