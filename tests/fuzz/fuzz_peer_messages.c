@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Messages between daemons: real ones that are edited or replayed, and raw bytes from a stranger.
- */
+/* Messages between daemons: real ones that are edited or replayed, and a stranger's bytes. */
 #include "jobs.h"
 
 #define MAX_REMEMBERED 256

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Lines on the stats socket, whole or damaged, while jobs come and go. Every answer must be JSON.
- */
+/* Lines on the stats socket, whole or damaged, while jobs come and go. Answers must be JSON. */
 #include "jobs.h"
 
 #include <inttypes.h>

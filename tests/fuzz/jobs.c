@@ -87,16 +87,16 @@ disconnect(struct jobs *jobs, uint32_t client)
 	}
 }
 
-/* It finishes, times out, misses a rank or is interrupted, as the other clients behave. */
+/* The clients in the mask post none, so a barrier may finish, time out or be interrupted. */
 static void
-post_barriers(struct jobs *jobs, uint32_t clients)
+post_barriers(struct jobs *jobs, uint32_t absent)
 {
 	for (uint32_t client = 0; client < CLIENTS; client++) {
 		struct ipc_rings *rings;
 
 		read_replies(jobs, client);
 		rings = jobs->rings[client];
-		if (rings != NULL && (clients >> client & 1) == 0) {
+		if (rings != NULL && (absent >> client & 1) == 0) {
 			struct ipc_op *op = &rings->ops[rings->ops_posted % IPC_RING_OPS];
 
 			op->descriptor.call.collective = COLLECTIVE_BARRIER;

@@ -60,7 +60,7 @@ static const struct shape {
 	{4, 4, {0, 1, 2, 1}, ""}, /* and an aggregator */
 	{1, 2, {0, 0}, ""},
 	{9, 9, {0, 1, 2, 3, 4, 5, 6, 7, 8}, ""},
-	{6, 5, {0, 1, 2, 3, 4}, "abaaba"}, /* likewise */
+	{6, 5, {0, 1, 2, 3, 4}, "abaaba"}, /* and an aggregator */
 };
 
 static const _Atomic uint64_t g_heap_limit = LANES_HEAP_BYTES;

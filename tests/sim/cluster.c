@@ -169,6 +169,28 @@ node_set_rack(struct node *node, uint32_t rack)
 	snprintf(node->info.rack, sizeof(node->info.rack), "rack%u", rack);
 }
 
+uint32_t
+cluster_features(const struct cluster *cluster)
+{
+	uint32_t features = UINT32_MAX;
+
+	for (uint32_t index = 0; index < cluster->node_count; index++) {
+		features &= cluster->nodes[index].info.features;
+	}
+	return features;
+}
+
+void
+cluster_seal(struct cluster *cluster)
+{
+	static const struct cluster_key key = {{1}};
+
+	for (uint32_t index = 0; index < cluster->node_count; index++) {
+		cluster->nodes[index].key = &key;
+		cluster->nodes[index].settings.control.seal = true;
+	}
+}
+
 void
 cluster_cut(struct cluster *cluster, struct cut cut)
 {

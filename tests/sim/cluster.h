@@ -89,7 +89,6 @@ struct node {
 	struct daemon *daemon; /* NULL while none runs */
 	bool is_off;
 	struct nic nics[MAX_RAILS];
-	uint64_t packets_sent;
 };
 
 struct frame {
@@ -181,6 +180,12 @@ void node_set_rails(struct node *node, uint32_t count, bool one_subnet);
 
 void node_set_rack(struct node *node, uint32_t rack);
 
+/* The protocol features that every node has. */
+uint32_t cluster_features(const struct cluster *cluster);
+
+/* Gives every node the same key, and makes it ask for sealing. */
+void cluster_seal(struct cluster *cluster);
+
 void cluster_cut(struct cluster *cluster, struct cut cut);
 void cluster_isolate(struct cluster *cluster, uint32_t node);
 
@@ -220,7 +225,7 @@ void node_strike(struct node *node, enum death death);
 void daemon_thaw(struct daemon *daemon);
 void daemon_free(struct daemon *daemon);
 
-/* Runs on its control thread, in order. On a dead daemon it runs at once, to clean up. */
+/* Queues the handler for the control thread. On a dead daemon it runs at once, to clean up. */
 void daemon_send(struct daemon *daemon, event_handler *handler, void *subject, uint64_t argument);
 
 /* ---- core.c ---- */
@@ -228,7 +233,7 @@ void daemon_send(struct daemon *daemon, event_handler *handler, void *subject, u
 void core_start(struct daemon *daemon, uint32_t index);
 void core_wake(struct core *core);
 
-/* Once its daemon is dead. */
+/* Only for the cores of a dead daemon. */
 void core_take_mail(struct core *core);
 void core_stop(struct core *core);
 

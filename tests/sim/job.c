@@ -21,7 +21,7 @@ static struct group_layout *
 lay_out(const struct cluster *cluster, const uint16_t *placement, uint32_t size)
 {
 	uint16_t numbers[GROUP_MAX_NODES] = {0};
-	uint32_t hosts = 0, mtu = GROUP_MAX_MTU, features = UINT32_MAX;
+	uint32_t hosts = 0, mtu = GROUP_MAX_MTU, features = cluster_features(cluster);
 	struct group_layout *layout;
 	struct error error;
 
@@ -30,9 +30,6 @@ lay_out(const struct cluster *cluster, const uint16_t *placement, uint32_t size)
 			numbers[placement[rank]] = (uint16_t)++hosts;
 		}
 		mtu = MIN(mtu, cluster->nodes[placement[rank]].settings.port.mtu);
-	}
-	for (uint32_t node = 0; node < cluster->node_count; node++) {
-		features &= cluster->nodes[node].info.features;
 	}
 	layout = group_layout_create(size, hosts);
 	layout->features = features;

@@ -22,7 +22,7 @@ enum phase {
 	PHASE_JOINING,
 	PHASE_WORKING,
 	PHASE_SHRINKING,
-	/* It does nothing more by itself. */
+	/* From here on, the rank does nothing more by itself. */
 	PHASE_FINISHED,
 	PHASE_FAILED, /* see `error`; if it had joined, it is still a member */
 	PHASE_SHRUNK, /* `join` now says how to rejoin */
@@ -79,7 +79,7 @@ void job_start(struct job *job);
 /* Until some rank has posted this op, or all have settled. */
 void job_run_to(struct job *job, uint32_t op);
 
-/* Until so many more have been sent, but for at most a second. */
+/* Until so many more packets have been sent, but for at most a second. */
 void job_run_packets(struct job *job, uint64_t packets);
 
 /* Until no rank acts any more, but for a stuck culprit and those of a frozen daemon. */
@@ -88,10 +88,10 @@ void job_run(struct job *job);
 /* Starts and runs it, and breaks a rule unless every rank finishes. */
 void job_complete(struct job *job);
 
-/* Every failed rank does, but for the excluded one, which may be NO_RANK. */
+/* Every failed rank asks to shrink, except the excluded one, which may be NO_RANK. */
 void job_ask_to_shrink(struct job *job, uint32_t excluded_rank);
 
-/* Asks, and returns the job of those that were answered, not yet started; NULL if none was. */
+/* Asks to shrink. Returns the survivors' job, not yet started; NULL if no rank was answered. */
 struct job *job_shrink(struct job *job, uint32_t excluded_rank);
 
 /* Every process exits. */

@@ -4,11 +4,12 @@
 
 #include "cluster.h"
 
-/* After the deaths. */
+/* These continue enum death: a mishap may also be any death. */
 enum mishap {
 	MISHAP_DRAINED = DEATHS,
 	MISHAP_ISOLATED,
-	MISHAP_DATA_FROM_HOST, /* is dropped, as in the next two */
+	/* The network drops this traffic between the aggregator and one host. */
+	MISHAP_DATA_FROM_HOST,
 	MISHAP_DATA_TO_HOST,
 	MISHAP_CONTROL_WITH_HOST,
 	MISHAPS,

@@ -284,7 +284,6 @@ transmit(struct nic *from, const struct packet *packet, const struct destination
 	}
 	cluster->packets++;
 	cluster->last_sent_ns = now_ns;
-	from->node->packets_sent++;
 	from->bytes_sent += packet->bytes;
 	from->sending_until_ns =
 		MAX(from->sending_until_ns, now_ns) + wire_time_ns(from, packet->bytes);

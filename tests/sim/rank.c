@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* A client that knows only ipc/rings.h: it posts its share of the workload and checks each result.
- */
+/* A client that knows only ipc/rings.h: it posts its part of the workload and checks results. */
 #include "job.h"
 
 #include "tests/unit/random.h"

@@ -131,15 +131,6 @@ choose_conditions(struct conditions *conditions, uint64_t *random, uint32_t host
 	}
 }
 
-static bool
-all_have(const struct cluster *cluster, uint32_t feature)
-{
-	for (uint32_t node = 0; node < cluster->node_count; node++) {
-		feature &= cluster->nodes[node].info.features;
-	}
-	return feature != 0;
-}
-
 /* An aggregator may be in a rack that has no host. */
 static void
 choose_racks(struct scenario *scenario, uint64_t *random)
@@ -158,14 +149,15 @@ choose_racks(struct scenario *scenario, uint64_t *random)
 	}
 	cluster->conditions.uplink_mbps = RANDOM_PICK(random, 0, 1000, 10000, 100000);
 	cluster->conditions.uplink_latency_ns = RANDOM_PICK(random, 0, 0, 50000, 2000000);
-	cluster->sums_in_racks = random_chance(random, 70) && all_have(cluster, FEATURE_TREES);
+	cluster->sums_in_racks =
+		random_chance(random, 70) && (cluster_features(cluster) & FEATURE_TREES);
 }
 
 static bool
 can_take_over(const struct scenario *scenario)
 {
 	return scenario->cluster->node_count > scenario->hosts &&
-	       all_have(scenario->cluster, FEATURE_TAKEOVER);
+	       (cluster_features(scenario->cluster) & FEATURE_TAKEOVER);
 }
 
 static bool
@@ -217,14 +209,14 @@ choose_trouble(struct scenario *scenario, uint64_t *random)
 		random, 200, cluster->nodes[0].settings.port.mtu - IP_UDP_HEADER_BYTES - 1);
 }
 
-/* With random numbers of its own, so that a seed without rails is the same with this or without. */
+/* Draws from a stream of its own, so that a seed's other choices do not depend on these. */
 static void
 choose_rails(struct scenario *scenario, uint64_t random)
 {
 	struct cluster *cluster = scenario->cluster;
 	uint32_t most = RANDOM_PICK(&random, 2, 2, 2, 3, 4, cluster->node_count > 3 ? 2 : 8);
 	bool mixed = random_chance(&random, 40), one_subnet = random_chance(&random, 50);
-	bool has_spare = !mixed;
+	bool has_spare = !mixed && (cluster_features(cluster) & FEATURE_RAILS);
 
 	if (cluster->node_count > 8 || !random_chance(&random, 30)) {
 		return;
@@ -241,7 +233,6 @@ choose_rails(struct scenario *scenario, uint64_t random)
 		node->settings.lcores.count *= RANDOM_PICK(&random, 1, 1, 2);
 		node->settings.lcores.count =
 			MIN(node->settings.lcores.count, count * IPC_MAX_LANES);
-		has_spare &= (node->info.features & FEATURE_RAILS) != 0;
 	}
 	/* Other troubles have deadlines and words of their own. */
 	if (has_spare && scenario->trouble <= TROUBLE_LATE_RANK &&

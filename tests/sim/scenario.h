@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* What a seed decides before the run: the cluster, its network, and the one thing that goes wrong.
- */
+/* What a seed decides before the run: the cluster, its network, and what goes wrong. */
 #pragma once
 
 #include "cluster.h"
@@ -36,14 +35,14 @@ struct scenario {
 
 	enum trouble trouble;
 	bool strikes_join;   /* otherwise it waits for an operation */
-	uint32_t rank;	     /* the culprit */
-	uint32_t node;	     /* or this one */
-	uint32_t other_node; /* which does not hear it */
+	uint32_t rank;	     /* the culprit, if it is a rank */
+	uint32_t node;	     /* the culprit, if it is a node */
+	uint32_t other_node; /* the host that a cut separates from `node` */
 	enum death death;
 	enum traffic traffic; /* that a partition cuts */
 	uint32_t narrow_bytes;
 
-	struct nic *failing; /* one of several on every node, which dies besides; or NULL */
+	struct nic *failing; /* a NIC that dies while its node has others, or NULL */
 };
 
 void scenario_choose(struct scenario *scenario, uint64_t seed, uint32_t max_hosts);

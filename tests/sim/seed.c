@@ -245,22 +245,6 @@ can_shrink(const struct scenario *scenario, const struct job *job)
 	       scenario->trouble == TROUBLE_DEAD_DAEMON;
 }
 
-/* Now and then all nodes have a key and ask for sealing, unless one is too old for that. */
-static void
-choose_sealing(struct cluster *cluster)
-{
-	static const struct cluster_key key = {{1}};
-	bool sealed = random_chance(&cluster->random, 20);
-
-	for (uint32_t node = 0; node < cluster->node_count; node++) {
-		sealed &= (cluster->nodes[node].info.features & FEATURE_SEALED) != 0;
-	}
-	for (uint32_t node = 0; sealed && node < cluster->node_count; node++) {
-		cluster->nodes[node].key = &key;
-		cluster->nodes[node].settings.control.seal = true;
-	}
-}
-
 void
 seed_run(uint64_t seed, uint32_t max_hosts, bool verbose, struct totals *totals)
 {
@@ -273,7 +257,9 @@ seed_run(uint64_t seed, uint32_t max_hosts, bool verbose, struct totals *totals)
 	cluster = scenario->cluster;
 	cluster->verbose = verbose;
 	cluster->explain = explain;
-	choose_sealing(cluster);
+	if (random_chance(&cluster->random, 20) && (cluster_features(cluster) & FEATURE_SEALED)) {
+		cluster_seal(cluster);
+	}
 	job = job_create(cluster, "job", scenario->placement, scenario->size);
 	workload_choose(&job->workload, job->layout, misconduct_of(scenario->trouble),
 			scenario->rank, scenario->trouble == TROUBLE_LOST_AGGREGATOR ? 70 : 30,

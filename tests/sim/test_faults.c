@@ -55,8 +55,7 @@ a_partition_is_named(void)
 	for (uint32_t run = 0; run < ARRAY_SIZE(cuts) * PHASES; run++) {
 		const struct cut *cut = &cuts[run / PHASES];
 		struct cluster *cluster = script_cluster(3, 0, run);
-		/* A data path that nobody uses harms nobody; and a job needs no control to go on.
-		 */
+		/* Only a busy job notices a data cut, and only a waiting one a control cut. */
 		uint32_t phase = cut->traffic == TRAFFIC_DATA	   ? 0
 				 : cut->traffic == TRAFFIC_CONTROL ? run % PHASES * 2 + 1
 								   : run % PHASES;
@@ -191,7 +190,7 @@ a_rank_that_exits_between_operations_is_named(void)
 
 	for (uint32_t i = 0; i < ARRAY_SIZE(waits); i++) {
 		struct cluster *cluster = script_cluster(2, 0, i);
-		struct job *job = job_create(cluster, "job", (const uint16_t[]){0, 1}, 2);
+		struct job *job = script_job(cluster, "job", 2);
 
 		workload_repeat(&job->workload, job->layout, waits[i].call, waits[i].sender, 2,
 				&cluster->random);

@@ -119,19 +119,19 @@ the_rendezvous_may_start_after_other_ranks(void)
 static void
 a_tokens_daemon_is_not_waited_for_and_not_mistaken(void)
 {
-	for (int runs = 0; runs < 2; runs++) {
+	for (int answers = 0; answers < 2; answers++) {
 		struct cluster *cluster = cluster_open(2, 1);
 		struct job *job = SUMS(cluster, "job", 1, 0, 1);
 
 		job->ranks[1].join.host_tag = 1;
 		node_start(&cluster->nodes[1]);
-		if (runs) {
+		if (answers) {
 			node_start(&cluster->nodes[0]);
 		}
 		rank_start(&job->ranks[1]);
 		script_expect_errors(
-			job, (runs ? 0 : PEER_TIMEOUT_NS) + 150 * NS_PER_MS, -ENXIO,
-			WORDS(runs ? "node0, which did not make it" : "does not answer",
+			job, (answers ? 0 : PEER_TIMEOUT_NS) + 150 * NS_PER_MS, -ENXIO,
+			WORDS(answers ? "node0, which did not make it" : "does not answer",
 			      "SML_SOCKET_IFNAME"));
 		script_finish(job);
 	}

@@ -29,8 +29,7 @@ open_rails(uint32_t hosts, uint32_t rails, uint32_t lcores, bool one_subnet)
 static struct job *
 make_job(struct cluster *cluster, uint32_t ops, uint64_t bytes)
 {
-	struct job *job =
-		job_create(cluster, "job", (const uint16_t[]){0, 1, 2, 3}, cluster->node_count);
+	struct job *job = script_job(cluster, "job", cluster->node_count);
 
 	cluster_start(cluster);
 	workload_repeat(&job->workload, job->layout,
@@ -61,7 +60,7 @@ moved_links(const struct cluster *cluster)
 	return moved;
 }
 
-/* Of two hosts' all-reduces, in links of MBPS. Leaves the group running. */
+/* The speed of two hosts' all-reduce, as a multiple of MBPS. Leaves the group running. */
 static double
 measure(struct cluster *cluster)
 {
@@ -195,8 +194,6 @@ a_group_uses_64_lcores_unless_a_library_is_old(void)
 static void
 lanes_leave_a_dead_rail_and_come_back(void)
 {
-	static const struct cluster_key key = {{1}};
-
 	for (uint32_t run = 0; run < FATES; run++) {
 		uint32_t hosts = 2 + run % 2, rails = 2 + run / 2;
 		struct cluster *cluster = open_rails(hosts, rails, run % 3 == 0 ? rails : 1, false);
@@ -204,9 +201,8 @@ lanes_leave_a_dead_rail_and_come_back(void)
 		struct job *job;
 		uint32_t ops;
 
-		for (uint32_t node = 0; run == DROPS_BOTH && node < hosts; node++) {
-			cluster->nodes[node].key = &key;
-			cluster->nodes[node].settings.control.seal = true;
+		if (run == DROPS_BOTH) {
+			cluster_seal(cluster);
 		}
 		for (uint32_t i = 0; i < hosts * rails; i++) {
 			cluster->nodes[i / rails].settings.ports[i % rails].speed_mbps = MBPS / 4;

@@ -17,7 +17,6 @@ struct shape {
 static struct job *
 create_job(struct shape shape, uint32_t ops, uint64_t seed)
 {
-	static const struct cluster_key key = {{1}};
 	uint32_t hosts = HOSTS + 2 * shape.in_racks;
 	struct cluster *cluster = cluster_open(hosts + shape.aggregators, seed);
 	struct job *job;
@@ -29,8 +28,9 @@ create_job(struct shape shape, uint32_t ops, uint64_t seed)
 		node->settings.port.speed_mbps =
 			shape.mbps * (node->index < hosts ? 1 : 1 + seed % 4);
 		node->settings.lcores.count = 1 + seed / 4 % 2;
-		node->key = shape.sealed ? &key : NULL;
-		node->settings.control.seal = shape.sealed;
+	}
+	if (shape.sealed) {
+		cluster_seal(cluster);
 	}
 	cluster_use_aggregators(cluster, hosts);
 	job = script_job(cluster, "job", hosts);

@@ -8,7 +8,7 @@
 /* The simulator's f32 has four exponents and full fractions, so 64 values pack into 218 bytes. */
 #define PACKED_F32 (218.0 / 256)
 
-/* Of the best all-reduce. */
+/* The least that any timed all-reduce took. */
 struct outcome {
 	uint64_t ns;
 	uint64_t packets;
@@ -69,8 +69,7 @@ expect_share(struct outcome outcome, struct outcome plain, double share, uint32_
 	double time = (double)outcome.ns / (double)plain.ns,
 	       packets = (double)outcome.packets / (double)plain.packets;
 
-	/* Acknowledgements do not shrink, and beside jumbo frames they are a third of the packets.
-	 */
+	/* Acknowledgements do not shrink, and with jumbo frames are a third of the packets. */
 	if (time > share * 1.08 || time < share * 0.94 || (mtu == 1500 && packets > share + 0.1)) {
 		printf("%.3f of the time and %.3f of the packets, for %.3f of the bytes\n", time,
 		       packets, share);
@@ -91,7 +90,7 @@ fewer_bytes_take_less_time_and_fewer_packets(void)
 	}
 }
 
-/* There, credit runs out before any packet waits in the sender's queue. */
+/* On a fast link, credit runs out before any packet waits in the sender's queue. */
 static void
 a_fast_link_packs_too(void)
 {
@@ -99,7 +98,7 @@ a_fast_link_packs_too(void)
 		     run(fast, 9000, CHOICE_NO, WIRE_NATIVE, PROTOCOL_FEATURES), PACKED_F32, 9000);
 }
 
-/* Likewise, and the packets wait at the bottleneck. */
+/* Packets wait at the bottleneck, and not in the sender's queue. */
 static void
 a_slow_path_behind_a_fast_nic_packs_too(void)
 {

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* The job's operations in one global order, with their inputs and the outputs that they must give.
- */
+/* The job's operations in one global order, with their inputs and expected outputs. */
 #pragma once
 
 #include "ipc/rings.h"
@@ -51,7 +50,7 @@ struct workload {
 	bool plain;	   /* buffers are in place, and ready when posted */
 	bool lingers;	   /* ranks stay in the group after their last op */
 	bool any_source;   /* receives may leave out their source */
-	bool whole_host;   /* its host's other ranks are different in the same way */
+	bool whole_host;   /* every rank on the culprit's host calls the variant */
 };
 
 struct bytes {
