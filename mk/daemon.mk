@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 # smld, and the archive of its parts that the unit tests link.
 
+# pkg-config's names, not Debian's.
 DAEMON_PACKAGES := libconfig jansson libevent libsodium libgcrypt libnghttp2 libsystemd
 DAEMON_LIBS = $(call pkg_libs,libdpdk $(DAEMON_PACKAGES)) -lrte_bus_vdev -lm
 DPDK_CFLAGS = $(call pkg_cflags,libdpdk) -DALLOW_EXPERIMENTAL_API

@@ -42,8 +42,8 @@ $(BUILD)/obj/libraries-found: | $(BUILD)/obj/compiler-found
 
 $(call objects,$(wildcard ipc/*.c libsmlclient/*.c libsmlclient/*/*.c examples/*.c)): \
 	| $(BUILD)/obj/compiler-found
-$(call objects,$(wildcard daemon/*.c daemon/*/*.c tools/*/*.c tools/*/*/*.c tests/*/*.c)) \
-	$(BUILD)/bin/sml-local: | $(BUILD)/obj/libraries-found
+$(call objects,$(wildcard daemon/*.c daemon/*/*.c daemon/*/*/*.c tools/*/*.c tools/*/*/*.c \
+	tests/*/*.c)) $(BUILD)/bin/sml-local: | $(BUILD)/obj/libraries-found
 
 .PHONY: demo
 demo: build-packages ## Run a checked all-reduce between two daemons and print its bandwidth

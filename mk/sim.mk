@@ -11,9 +11,9 @@ SIM_WRAPS := -Wl,--wrap=eventfd_write,--wrap=ipc_wake
 TEST_SUITES += test-sim
 
 $(SIM) $(SIM_TESTS): PART_LIBS += $(SIM_WRAPS) $(call pkg_libs,$(DAEMON_PACKAGES)) -lcunit -lm
-$(SIM): $(call objects,tests/sim/main.c $(SIM_PARTS)) $(BUILD)/obj/libsmld.a
+$(SIM): $(call objects,tests/sim/main.c $(SIM_PARTS)) $(DAEMON_ARCHIVE)
 	$(link)
-$(SIM_TESTS): $(BUILD)/tests/%: $(BUILD)/obj/tests/sim/%.o $(call objects,$(SIM_PARTS)) $(BUILD)/obj/libsmld.a
+$(SIM_TESTS): $(BUILD)/tests/%: $(BUILD)/obj/tests/sim/%.o $(call objects,$(SIM_PARTS)) $(DAEMON_ARCHIVE)
 	$(link)
 
 .PHONY: test-sim sim-programs
