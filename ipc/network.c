@@ -5,7 +5,6 @@
 #include <ctype.h>
 #include <fcntl.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -17,15 +16,18 @@ host_port_split(const char *text, char *host, size_t host_bytes, uint16_t *port)
 	const char *start = text + bracketed;
 	size_t length =
 		is_ipv6 ? strspn(start, "0123456789abcdefABCDEF:.") : strcspn(start, ":[] \t\r\n/");
-	char *end = (char *)start + length;
-	unsigned long number;
+	const char *end = start + length;
+	uint32_t number = 0;
 
 	if (length == 0 || length >= host_bytes || (bracketed && *end++ != ']')) {
 		return false;
 	}
 	snprintf(host, host_bytes, "%.*s", (int)length, start);
 	if (end[0] == ':' && isdigit((unsigned char)end[1])) {
-		number = strtoul(end + 1, &end, 10);
+		/* strtoul() needs glibc 2.38 when it is built there. */
+		for (end++; isdigit((unsigned char)*end) && number <= UINT16_MAX; end++) {
+			number = 10 * number + (uint32_t)(*end - '0');
+		}
 		*port = (uint16_t)number;
 		return *end == '\0' && number > 0 && number <= UINT16_MAX;
 	}

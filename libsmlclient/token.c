@@ -4,14 +4,12 @@
 #include "libsmlclient/failure.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 #include <sys/random.h>
 
 #define PREFIX "sml1/"
 #define SECRET_DIGITS (IPC_SECRET_BYTES - 1)
 
-/* A secret that starts with this goes on with its daemon's host tag. The other 80 bits are random.
- */
+/* A secret that starts with this goes on with its daemon's host tag and 80 random bits. */
 #define TAGGED "7a66ed"
 #define TAG_DIGITS 6
 
@@ -35,14 +33,18 @@ token_make(const char *address, uint32_t host_tag, struct sml_token *token)
 	return 0;
 }
 
+/* The digits have been checked. strtoul() needs glibc 2.38 when it is built there. */
 static uint32_t
 tag_of(const char *secret)
 {
-	char digits[TAG_DIGITS + 1];
+	const char *digits = secret + strlen(TAGGED);
+	uint32_t tag = 0;
 
-	copy_text(digits, sizeof(digits), secret + strlen(TAGGED));
-	return strncmp(secret, TAGGED, strlen(TAGGED)) == 0 ? (uint32_t)strtoul(digits, NULL, 16)
-							    : 0;
+	for (int i = 0; i < TAG_DIGITS; i++) {
+		tag = tag << 4 |
+		      (uint32_t)(digits[i] <= '9' ? digits[i] - '0' : digits[i] - 'a' + 10);
+	}
+	return strncmp(secret, TAGGED, strlen(TAGGED)) == 0 ? tag : 0;
 }
 
 int
