@@ -25,7 +25,7 @@
 #define IPC_ADDRESS_CHARACTERS "0123456789abcdef.:[]"
 #define IPC_SECRET_BYTES 33 /* 32 hexadecimal digits */
 #define IPC_REASON_BYTES 256
-#define IPC_MAX_COMMIT_BYTES (UINT64_C(64) << 20)
+#define IPC_MAX_COMMIT_BYTES (64 * MIB)
 
 #define IPC_WRONG_ADDRESS_FIX                                                                      \
 	"Set SML_SOCKET_IFNAME to the interface on which the hosts reach each other."
@@ -41,13 +41,11 @@ enum ipc_request_type {
 	IPC_JOIN,
 	/* Answered once every lcore has let go. A pending join fails with -ECANCELED. */
 	IPC_LEAVE,
-	/* Fails the group, or its pending join, everywhere. Answered once ipc_rings.error is set.
-	 */
+	/* Fails the group, or its pending join, everywhere. Answered once its error is set. */
 	IPC_ABORT,
 	/* Answered once every rank has asked too, is gone or is excluded: says how to rejoin. */
 	IPC_SURVIVORS,
-	/* With IPC_CAN_RELEASE: gives back the range's whole granules, until the next commit of
-	   them. */
+	/* With IPC_CAN_RELEASE: gives back the range's whole granules until their next commit. */
 	IPC_RELEASE,
 };
 
@@ -55,10 +53,9 @@ enum ipc_request_type {
 enum ipc_feature {
 	IPC_CAN_RELEASE = 1,
 	IPC_IS_PRIVATE = 2,
-	IPC_ANY_ADDRESS =
-		4,     /* it listens on all of its host's, so the one in the greeting is a guess */
-	IPC_SEALS = 8, /* every group that leaves its host is sealed */
-	IPC_HAS_RACKS = 0x80,
+	IPC_ANY_ADDRESS = 4,  /* it listens on every address, so the greeting's is a guess */
+	IPC_SEALS = 8,	      /* every group that leaves its host is sealed */
+	IPC_HAS_RACKS = 0x80, /* it knows IPC_JOIN_RACKS */
 };
 
 /* The values of enum sml_offload, with the default resolved. */
@@ -77,9 +74,9 @@ struct ipc_join {
 	/* A numeric address, or empty for this daemon. The port defaults to this daemon's. */
 	char rendezvous[IPC_ADDRESS_BYTES];
 	char secret[IPC_SECRET_BYTES]; /* empty: only the same user id may join */
-	uint8_t features;	       /* the library's IPC_FEATURES */
-	uint32_t host_tag; /* unless 0: the join fails with -ENXIO if no such host is at the
-			      rendezvous */
+	uint8_t features;	       /* the library's IPC_FEATURES, and IPC_JOIN_RACKS */
+	/* Unless it is 0, the join fails with -ENXIO if no such host is at the rendezvous. */
+	uint32_t host_tag;
 };
 
 #define IPC_MAX_LINKS 16
@@ -124,8 +121,7 @@ struct ipc_reply {
 	union {
 		struct {
 			uint32_t version;
-			uint32_t silence_ms;   /* a heartbeat unchanged for this long: the daemon
-						  hangs */
+			uint32_t silence_ms;   /* no heartbeat for this long is a hang */
 			uint64_t heap_bytes;   /* the memfd's fixed size; it starts as one hole */
 			uint32_t shared_cores; /* nonzero: a spinning waiter must yield */
 			char address[IPC_ADDRESS_BYTES]; /* where other daemons reach this one */

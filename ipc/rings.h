@@ -13,14 +13,14 @@
 #pragma once
 
 #include "ipc/call.h"
+#include "ipc/units.h"
 
 #include <stdalign.h>
 #include <stdatomic.h>
 #include <stddef.h>
 
-#define IPC_CACHE_LINE 64
-#define IPC_HEAP_GRANULE (UINT64_C(2) << 20) /* a huge page: how a heap is taken and given back */
-#define IPC_MAX_LANES 16 /* of one port, and of a group without IPC_FEATURE_MANY_LANES */
+#define IPC_HEAP_GRANULE (2 * MIB) /* a huge page: how a heap is taken and given back */
+#define IPC_MAX_LANES 16	   /* of one port, and of a group without IPC_FEATURE_MANY_LANES */
 #define IPC_MANY_LANES 64
 #define IPC_RING_OPS 1024  /* collectives that the daemon can see at once */
 #define IPC_TRANSFERS 1024 /* sends and receives that it can see at once */
@@ -66,8 +66,7 @@ struct ipc_op {
 	alignas(IPC_CACHE_LINE) struct ipc_descriptor descriptor;
 	_Atomic uint32_t ready; /* marks; IPC_ALL_MARKS when nothing is staged */
 
-	/* May change at any time. 0: the group's; -1: none. Release 0.1 neither sets nor reads it.
-	 */
+	/* May change at any time. 0: the group's; -1: none. Release 0.1 does not use it. */
 	_Atomic int32_t timeout_ms;
 };
 
@@ -93,8 +92,7 @@ struct ipc_rings {
 	/* Written by the client. Collective n, counted from 0, is ops[n % IPC_RING_OPS]. */
 	alignas(IPC_CACHE_LINE) _Atomic uint32_t ops_posted;
 
-	/* Written by the client before it sleeps; a full fence lies between this and its last
-	 * check. */
+	/* Written by the client, which then makes a full fence and a last check, and sleeps. */
 	alignas(IPC_CACHE_LINE) _Atomic uint64_t wake_position; /* a lane wakes the client here */
 	_Atomic uint32_t wake_on_transfer; /* nonzero: a change of any `finished` wakes it too */
 
@@ -142,7 +140,7 @@ ipc_timeout_ns(const struct ipc_op *op, uint64_t group_timeout_ns)
 {
 	int32_t ms = atomic_load_explicit(&op->timeout_ms, memory_order_relaxed);
 
-	return ms == 0 ? group_timeout_ns : ms < 0 ? UINT64_MAX : ms * UINT64_C(1000000);
+	return ms == 0 ? group_timeout_ns : ms < 0 ? UINT64_MAX : ms * NS_PER_MS;
 }
 
 /*

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -20,4 +21,13 @@ parse_digits(const char *text, uint64_t *value)
 		}
 	}
 	return at > text ? at : NULL;
+}
+
+/* Whether the whole text is a number from low to high. */
+static inline bool
+parse_between(const char *text, uint64_t low, uint64_t high, uint64_t *value)
+{
+	const char *end = parse_digits(text, value);
+
+	return end != NULL && *end == '\0' && *value >= low && *value <= high;
 }

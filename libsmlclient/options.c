@@ -75,14 +75,6 @@ read_choices(struct options *options, const struct sml_group_opts *opts)
 	return wire < 0 || aggregators < 0 || switchml < 0 || racks < 0 ? -EINVAL : 0;
 }
 
-static bool
-parse_between(const char *text, uint64_t low, uint64_t high, uint64_t *value)
-{
-	const char *end = parse_digits(text, value);
-
-	return end != NULL && *end == '\0' && *value >= low && *value <= high;
-}
-
 /* Reads `own`, else `inherited`, which may be NULL. */
 static int
 read_place(const char *own, const char *inherited, uint32_t low, uint32_t high, uint32_t *value)

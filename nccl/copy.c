@@ -17,7 +17,6 @@
 #define PIECE_BYTES (128 * KIB) /* about 15 us, for which the proxy serves nothing else */
 #define SPIN_NS (100 * NS_PER_US)
 #define MAX_DEFAULT_THREADS 4
-#define CACHE_LINE_BYTES 64
 #define PREFETCH_BYTES 2048
 #define MAX_THREADS 16
 
@@ -32,14 +31,13 @@ static unsigned g_threads;
 int
 copy_configure(void)
 {
-	const char *text = environment("SML_NCCL_COPY_THREADS"), *end;
+	const char *text = environment("SML_NCCL_COPY_THREADS");
 	uint64_t threads;
 
 	if (text == NULL) {
 		return 0;
 	}
-	end = parse_digits(text, &threads);
-	if (end == NULL || *end != '\0' || threads > MAX_THREADS) {
+	if (!parse_between(text, 0, MAX_THREADS, &threads)) {
 		return fail(-EINVAL, "SML_NCCL_COPY_THREADS is '%s', not a number from 0 to %d.",
 			    text, MAX_THREADS);
 	}
@@ -57,8 +55,7 @@ copy_keep_up_with(uint32_t lanes)
 	}
 }
 
-/* Under NCCL's LL protocol each word holds its own flag, and memcpy() may write a byte at a time.
- */
+/* In NCCL's LL protocol each word holds its own flag, and memcpy() may write a byte at a time. */
 static void
 copy_words(char *to, const char *from, size_t bytes)
 {
@@ -68,7 +65,7 @@ copy_words(char *to, const char *from, size_t bytes)
 #if defined(__x86_64__)
 	if ((uintptr_t)to % sizeof(__m128i) == 0) {
 		for (; at + sizeof(__m128i) <= bytes; at += sizeof(__m128i)) {
-			if (at % CACHE_LINE_BYTES == 0) {
+			if (at % IPC_CACHE_LINE == 0) {
 				__builtin_prefetch(from + at + PREFETCH_BYTES, 0, 2);
 			}
 			_mm_stream_si128((void *)(to + at),
