@@ -140,8 +140,8 @@ check_headroom(uint64_t bytes)
 	if (headroom < bytes + SPARE_BYTES) {
 		return fail(-ENOMEM,
 			    "The sml heap needs %" PRIu64
-			    " MiB more, but this machine or container "
-			    "has only %" PRIu64 " MiB of memory available.",
+			    " MiB more, but this machine or container has only %" PRIu64
+			    " MiB of memory available.",
 			    bytes / MIB, headroom / MIB);
 	}
 	return 0;
@@ -190,7 +190,7 @@ populate(struct heap *heap, uint64_t first, uint64_t end)
 	return rc;
 }
 
-/* Returns them to the kernel, and to the user's quota. */
+/* Returns the granules that hold no block to the kernel, and to the user's quota. */
 static void
 release_idle_granules(struct heap *heap)
 {

@@ -16,7 +16,7 @@ struct launcher {
 /* The innermost launcher that started this process, or NULL. */
 const struct launcher *launcher_find(void);
 
-/* Names the process's join with this number. launcher may be NULL. */
+/* The default name of the process's join with this number. launcher may be NULL. */
 void launcher_name_job(const struct launcher *launcher, unsigned number, char *name, size_t bytes);
 
 /* The first host of a Slurm node list such as "gpu[07-09,12],login". -EINVAL if it is malformed. */

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Where a join meets: a token's address, and what to do if an address or a port is missing or
- * wrong. */
+/* Where a join meets: a token's address, and what replaces a wrong address or a missing port. */
 #pragma once
 
 #include "libsmlclient/client.h"

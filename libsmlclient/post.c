@@ -13,8 +13,8 @@
 #define MIN_WINDOW_BYTES MIB
 #define MAX_WINDOW_BYTES (32 * MIB)
 #define STEP_BYTES (256 * KIB)
-/* Data stays in the window for one round trip, and for more while queues stand or packets are lost.
- */
+
+/* Data stays in the window for one round trip, and for longer with queues or loss. */
 #define WINDOW_ROUND_TRIPS 3
 
 /* A transfer may wait long for its peer, so it shares its space with nothing. */

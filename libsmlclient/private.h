@@ -21,8 +21,7 @@ int private_choose(const char **service_socket);
 /* The same for all of a user's processes that may share a daemon. */
 int private_name(char name[PRIVATE_NAME_BYTES]);
 
-/* Connects, starting the daemon if there is none. -EAGAIN: try again. No fork() may run meanwhile.
- */
+/* Connects, and starts the daemon if need be. -EAGAIN: try again. No fork() may run meanwhile. */
 int private_dial(struct connection *connection, struct private_start *start);
 
 /* After the greeting, which gave rc. Returns that, or why the daemon did not start. */

@@ -5,7 +5,7 @@
 #include "ipc/messages.h"
 #include "sml.h"
 
-/* Sets the join's rendezvous and secret. source names where the text came from. */
+/* Sets the join's rendezvous, secret and host tag. source names where the text came from. */
 int token_parse(const char *text, const char *source, struct ipc_join *join);
 
 /* With a fresh secret. host_tag may be 0. */
