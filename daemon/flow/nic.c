@@ -2,8 +2,10 @@
 #include "flow/nic.h"
 
 #include "flow/sysfs.h"
+#include "util/util.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <rte_kvargs.h>
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -49,12 +51,30 @@ nic_interface_argument(const struct rte_kvargs *arguments, const char *key,
 		name);
 }
 
+/* A name that is too long is hashed, because cutting it short would make others match it. */
+static struct sockaddr_un
+lock_address(const char *what)
+{
+	struct sockaddr_un address = {.sun_family = AF_UNIX};
+	char *name = address.sun_path + 1;
+	size_t room = sizeof(address.sun_path) - 1;
+	uint64_t hash = 0;
+
+	for (const char *at = what; *at != '\0'; at++)
+		hash = (hash + (uint8_t)*at) * HASH_MULTIPLIER;
+	if (strlen("smld ") + strlen(what) < room)
+		snprintf(name, room, "smld %s", what);
+	else
+		snprintf(name, room, "smld %" PRIx64, hash);
+	return address;
+}
+
 /* An abstract socket is a lock that needs no file, dies with its holder and tells who that is. */
 int
 nic_claim(const char *what, const char *interface, struct nic_claim *claim, struct error *error)
 {
-	struct sockaddr_un address = {.sun_family = AF_UNIX};
-	int fd = claim->lock = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	struct sockaddr_un address = lock_address(what);
+	int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 	struct ucred holder = {0};
 	socklen_t bytes = sizeof(holder);
 	char who[32] = "";
@@ -66,8 +86,7 @@ nic_claim(const char *what, const char *interface, struct nic_claim *claim, stru
 			error, -ENODEV,
 			"there is no interface %s; correct port.device (`ip link` lists them)",
 			interface);
-	claim->numa_node = sysfs_number("/sys/class/net/%s/device/numa_node", interface);
-	snprintf(address.sun_path + 1, sizeof(address.sun_path) - 1, "smld %s", what);
+	claim->numa_node = sysfs_interface_node(interface);
 	if (bind(fd, (struct sockaddr *)&address, sizeof(address)) == 0 && listen(fd, 64) == 0)
 		return 0;
 	if (connect(fd, (struct sockaddr *)&address, sizeof(address)) == 0 &&

@@ -29,7 +29,6 @@ struct nic_config {
 
 /* A NIC that is this process's to use, and what DPDK must be started with for it. */
 struct nic_claim {
-	int lock;      /* keeps other daemons off the NIC until the process ends */
 	int numa_node; /* -1: unknown */
 	bool is_pci;
 	uint64_t dpdk_memory_mib;	  /* buffers that come from DPDK's own memory */
@@ -39,7 +38,7 @@ struct nic_claim {
 struct transport_kind {
 	const char *prefixes[3]; /* of the port.device values that it takes; NULL ends them */
 
-	/* Before DPDK starts: checks port.device, and that the NIC is there and free. */
+	/* Before DPDK starts: checks port.device and the NIC, and fills in the zeroed claim. */
 	int (*claim)(const struct nic_config *config, struct nic_claim *claim, struct error *error);
 
 	/* Sets *transport also on failure, for the caller to close. */
@@ -57,6 +56,9 @@ const char *nic_argument(const struct rte_kvargs *arguments, const char *key,
 int nic_interface_argument(const struct rte_kvargs *arguments, const char *key,
 			   char interface[IFNAMSIZ], struct error *error);
 
-/* Locks the resource that `what` names. Unless interface is "", also finds it and its node. */
+/*
+ * Keeps other daemons off the resource that `what` names, until the process ends. Unless interface
+ * is "", also finds it and its NUMA node.
+ */
 int nic_claim(const char *what, const char *interface, struct nic_claim *claim,
 	      struct error *error);

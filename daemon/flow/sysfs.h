@@ -30,6 +30,13 @@ sysfs_number(const char *format, ...)
 	return number;
 }
 
+/* Of a kernel interface's device, or -1. */
+static inline int
+sysfs_interface_node(const char *interface)
+{
+	return sysfs_number("/sys/class/net/%s/device/numa_node", interface);
+}
+
 /* Of the PCI device whose folder this is. */
 static inline enum card
 sysfs_card(const char *folder)

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* The transport on ordinary UDP sockets. It needs no privilege, and leaves routing to the kernel.
- */
+/* The transport on ordinary UDP sockets. It needs no privilege, and the kernel routes. */
 #include "flow/sysfs.h"
 #include "flow/udp/queues.h"
 #include "plan/layout.h"
@@ -234,9 +233,7 @@ check_device(const struct nic_config *config, struct nic_claim *claim, struct er
 	kernel_init(&kernel);
 	find_interface(&kernel, &address, interface);
 	kernel_close(&kernel);
-	*claim = (struct nic_claim){
-		.lock = -1,
-		.numa_node = sysfs_number("/sys/class/net/%s/device/numa_node", interface)};
+	claim->numa_node = sysfs_interface_node(interface);
 	return parse_options(config->port.device, &options, error);
 }
 

@@ -167,8 +167,7 @@ maintain(struct transport *transport)
 	is_up = rdma_link_read(self->device.context, self->device.port, &self->options, &link,
 			       &self->problem) == 0 &&
 		start_pairs(self, &self->problem) == 0;
-	/* An address that left and came back has a new entry in the table, even at its old index.
-	 */
+	/* An address that left and came back is a new GID entry, even at its old index. */
 	if (is_up &&
 	    (!port->info.link_up || memcmp(&link, &self->device.link, sizeof(link)) != 0)) {
 		port_pause(port);
@@ -238,7 +237,9 @@ describe(struct verbs_port *self)
 	info->sleeps_on_interrupts = true;
 }
 
-/* Keeps out what peers still send to an earlier owner of the number. The top bit needs privilege.
+/*
+ * Keeps out what peers still send to an earlier queue pair with the same number. Setting the top
+ * bit needs privilege.
  */
 static uint32_t
 random_qkey(void)
@@ -283,8 +284,7 @@ open_port(const struct nic_config *config, struct transport **transport, struct 
 		return error->code;
 	describe(self);
 	verbs_queues_init(port);
-	/* A datagram that overflows its buffer stops the queue pair, so port.mtu limits only ours.
-	 */
+	/* Overflowing a buffer stops the queue pair, so port.mtu limits only what we send. */
 	port->config.port.mtu = link_mtu(&device->link);
 	self->max_mtu = config->port.mtu != 0 ? config->port.mtu : port->config.port.mtu;
 	if (self->max_mtu > port->config.port.mtu)
@@ -311,7 +311,7 @@ open_port(const struct nic_config *config, struct transport **transport, struct 
 
 /* Any number of daemons can share a device. */
 static int
-claim_device(const struct nic_config *config, struct nic_claim *claim, struct error *error)
+check_device(const struct nic_config *config, struct nic_claim *claim, struct error *error)
 {
 	struct rdma_device device = {0};
 	struct verbs_options options;
@@ -325,8 +325,8 @@ claim_device(const struct nic_config *config, struct nic_claim *claim, struct er
 	result = choose_device(config, &options, &device, error);
 	if (device.context != NULL)
 		ibv.close_device(device.context);
-	*claim = (struct nic_claim){.lock = -1, .numa_node = device.numa_node};
+	claim->numa_node = device.numa_node;
 	return result;
 }
 
-const struct transport_kind verbs_transport = {{VERBS_DEVICE}, claim_device, open_port};
+const struct transport_kind verbs_transport = {{VERBS_DEVICE}, check_device, open_port};
