@@ -25,8 +25,7 @@
 #define COMPAT_ENA_CAN_POLL COMPAT_IS_AT_LEAST(24, 3)
 #define COMPAT_HAS_RECOVERY_EVENTS COMPAT_IS_AT_LEAST(22, 11)
 
-/* DPDK wants a name for each ring and pool that no other has. It lasts until the end of the block.
- */
+/* DPDK wants a unique name for each ring and pool. The text lasts until the end of the block. */
 #define UNIQUE_NAME(owner) compat_name(owner, (char[RTE_MEMZONE_NAMESIZE]){0})
 
 static inline const char *

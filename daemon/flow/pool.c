@@ -51,6 +51,14 @@ free_chunk(struct rte_mempool_memhdr *chunk, void *unused)
 	free(chunk->addr);
 }
 
+void
+pool_prefer_node(void *start, size_t bytes, int numa_node)
+{
+	if (numa_node >= 0 && numa_node < LONG_BIT)
+		syscall(SYS_mbind, start, bytes, MPOL_PREFERRED, &(unsigned long){1UL << numa_node},
+			LONG_BIT + 1UL, MPOL_MF_MOVE);
+}
+
 void *
 pool_alloc_ordinary(size_t bytes, int numa_node)
 {
@@ -60,9 +68,7 @@ pool_alloc_ordinary(size_t bytes, int numa_node)
 	if (memory == NULL)
 		return NULL;
 	madvise(memory, whole_bytes, MADV_HUGEPAGE);
-	if (numa_node >= 0 && numa_node < LONG_BIT)
-		syscall(SYS_mbind, memory, whole_bytes, MPOL_PREFERRED,
-			&(unsigned long){1UL << numa_node}, LONG_BIT + 1, 0);
+	pool_prefer_node(memory, whole_bytes, numa_node);
 	return memory;
 }
 

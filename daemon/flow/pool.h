@@ -28,9 +28,12 @@ struct pool {
 int pool_create(struct pool *pool, const struct nic_config *config, bool copies, int numa_node,
 		struct error *error);
 
+/* Puts the pages on the NUMA node, unless that is -1. A failure only costs speed. */
+void pool_prefer_node(void *start, size_t bytes, int numa_node);
+
 /*
- * In transparent hugepages, for free(). Without a NUMA node, each lies near the thread that touches
- * it first.
+ * In transparent hugepages, for free(). Without a NUMA node, each page lies near the thread that
+ * touches it first.
  */
 void *pool_alloc_ordinary(size_t bytes, int numa_node);
 

@@ -175,8 +175,7 @@ port_send_frames(struct port_queue *queue, struct rte_mbuf **frames, uint32_t co
 			port_drop_frame(queue, frames[--count]);
 	}
 	for (uint32_t i = 0; i < count; i++) {
-		/* Behind stalled frames it is gathered now, so that no flush looks through them
-		 * all. */
+		/* Gathered now, so that a flush need not search a stalled backlog. */
 		if (unlikely(queue->stalled > 0))
 			frame_gather(frames[i]);
 		queue->backlog[queue->waiting++] = frames[i];

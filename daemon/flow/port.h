@@ -124,8 +124,10 @@ port_drops_for_test(struct port_queue *queue)
 	return true;
 }
 
-/* Takes the frames, which stay together. What a full device does not take is retried at each flush
- * and receive. */
+/*
+ * Takes the frames, which stay together. What a full device does not take is retried at each flush
+ * and receive.
+ */
 void port_send_frames(struct port_queue *queue, struct rte_mbuf **frames, uint32_t count);
 void port_flush(struct transport_queue *base);
 void port_drop_frame(struct port_queue *queue, struct rte_mbuf *frame);

@@ -32,6 +32,5 @@ uint8_t *train_room(struct port_queue *queue);
 /* Drops it, and returns false, if its datagrams are too long or too many. */
 bool train_arrive(struct port_queue *queue, const struct arrival *arrival);
 
-/* As rte_eth_rx_burst(), from an arrival that is not lent. The frames' headers are left unwritten.
- */
+/* As rte_eth_rx_burst(), from an arrival that is not lent. It writes no headers. */
 uint32_t train_copy_out(struct port_queue *queue, struct rte_mbuf **frames, uint32_t room);

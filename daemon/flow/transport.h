@@ -42,8 +42,7 @@ struct transport_info {
 	bool sleeps_on_interrupts;
 	bool zero_copy;		/* a packet with an external payload saves a copy */
 	bool address_conflict;	/* another host has lately claimed our address */
-	uint32_t receive_bytes; /* payload that can wait for one lane before any is lost; 0: no
-				   limit */
+	uint32_t receive_bytes; /* payload that can wait for a lane without loss; 0: any */
 	uint32_t buffer_bytes;
 	uint32_t buffers;	     /* in all pools */
 	uint32_t buffers_free;	     /* now, caches included */

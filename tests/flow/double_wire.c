@@ -2,6 +2,7 @@
 /* The NIC double's data path: a thread that stands for the hardware, and the burst functions. */
 #include "double.h"
 
+#include <linux/if_ether.h>
 #include <linux/if_packet.h>
 #include <net/if.h>
 #include <poll.h>
@@ -215,7 +216,7 @@ void
 wire_open(void)
 {
 	struct sockaddr_ll address = {.sll_family = AF_PACKET,
-				      .sll_protocol = RTE_BE16(3), /* ETH_P_ALL */
+				      .sll_protocol = RTE_BE16(ETH_P_ALL),
 				      .sll_ifindex = (int)if_nametoindex(DOUBLE_INTERFACE)};
 	int buffer_bytes = 8 << 20;
 	int on = 1;

@@ -6,6 +6,7 @@
 #include "tools/switchml/controller.h"
 
 #include "tools/switchml/grpc_server.h"
+#include "util/util.h"
 
 #include <event2/listener.h>
 #include <stdlib.h>
@@ -68,14 +69,12 @@ release(struct controller *controller, const struct broadcast *broadcast)
 {
 	struct rpc_message response = {0};
 	struct client *client;
-	struct waiter *next;
+	struct waiter *waiter, *next;
 
 	if (broadcast != NULL)
 		response.fields[BROADCAST_VALUE] = broadcast->value;
 	LIST_FOREACH (client, &controller->clients, link) {
-		for (struct waiter *waiter = LIST_FIRST(&client->waiters); waiter != NULL;
-		     waiter = next) {
-			next = LIST_NEXT(waiter, link);
+		LIST_FOREACH_SAFE (waiter, &client->waiters, link, next) {
 			if (waiter->broadcast != broadcast)
 				continue;
 			grpc_answer(client->grpc, waiter->call, &response);
@@ -178,12 +177,10 @@ static void
 drop_client(void *context)
 {
 	struct client *client = context;
-	struct waiter *next;
+	struct waiter *waiter, *next;
 
-	for (struct waiter *waiter = LIST_FIRST(&client->waiters); waiter != NULL; waiter = next) {
-		next = LIST_NEXT(waiter, link);
+	LIST_FOREACH_SAFE (waiter, &client->waiters, link, next)
 		free(waiter);
-	}
 	grpc_server_close(client->grpc);
 	LIST_REMOVE(client, link);
 	free(client);
@@ -228,13 +225,10 @@ void
 controller_destroy(struct controller *controller)
 {
 	struct broadcast *next_broadcast;
-	struct client *next;
+	struct client *client, *next;
 
-	for (struct client *client = LIST_FIRST(&controller->clients); client != NULL;
-	     client = next) {
-		next = LIST_NEXT(client, link);
+	LIST_FOREACH_SAFE (client, &controller->clients, link, next)
 		drop_client(client);
-	}
 	for (struct broadcast *broadcast = TAILQ_FIRST(&controller->broadcasts); broadcast != NULL;
 	     broadcast = next_broadcast) {
 		next_broadcast = TAILQ_NEXT(broadcast, link);

@@ -149,8 +149,7 @@ create_ip_rule(struct search *search, unsigned match, uint16_t port, uint32_t la
 	return create_rule(search, pattern, lane);
 }
 
-/* Stops at the first refusal. Unless `enough` rules are in place by then, removes them and fails.
- */
+/* Stops at the first refusal. With fewer than `enough` rules by then, removes them and fails. */
 static int
 create_port_rules(struct search *search, unsigned match, uint32_t enough)
 {

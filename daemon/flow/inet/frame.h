@@ -80,7 +80,7 @@ void frame_write_arp(const struct local_address *local, uint8_t *out, const stru
 
 /* ---- For joining and cutting up untagged frames, which must have room for UDP's header. ---- */
 
-/* UDP over IPv4 without options. The function below needs that. */
+/* UDP over IPv4 without options. frame_resize_udp() needs that. */
 bool frame_is_plain_udp(const uint8_t *frame);
 
 /* Sets the lengths and IP's checksum, and leaves UDP's unfinished. */

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "flow/inet/kernel.h"
 
+#include "flow/sockopt.h"
+
 #include <errno.h>
 #include <ifaddrs.h>
 #include <linux/ethtool.h>
@@ -90,10 +92,8 @@ kernel_share_address(struct kernel_side *kernel, const char *interface,
 			struct sockaddr_in address = socket_address(local->ip, port);
 			int fd = kernel->sinks[kernel->sink_count++] = open_udp_socket();
 
-			/* It is never read. With a tiny buffer the kernel drops datagrams cheaply.
-			 */
-			if (fd < 0 ||
-			    setsockopt(fd, SOL_SOCKET, SO_RCVBUF, &(int){0}, sizeof(int)) != 0 ||
+			/* It is never read, and a tiny buffer makes the kernel's drops cheap. */
+			if (fd < 0 || !sockopt_set(fd, SOL_SOCKET, SO_RCVBUF, 0) ||
 			    bind(fd, (struct sockaddr *)&address, sizeof(address)) != 0)
 				return error_set(
 					error, -errno,

@@ -4,7 +4,7 @@
 
 #include "flow/inet/frame.h"
 
-#define KERNEL_MAX_PORTS 32
+#define KERNEL_MAX_PORTS (PORT_RANGES * IPC_MAX_LANES)
 
 struct link_state {
 	bool is_up;

@@ -70,15 +70,13 @@ neighbours_get(struct neighbours *table, uint32_t ip, uint64_t given_mac, uint64
 	pthread_mutex_lock(&table->lock);
 	entry = find_entry(table, given_mac != 0 ? 0 : is_near ? ip : table->gateway, given_mac);
 	if (entry != NULL) {
-		/* A conflict that is remembered may have been put right since, so it is asked anew.
-		 */
+		/* A remembered conflict may have been put right since, so ARP is asked anew. */
 		if (entry->references == 0 &&
 		    is_within(entry->changed_ns, CONFLICT_MEMORY_NS, now_ns))
 			*entry = (struct neighbour){.ip = entry->ip};
 		if (!is_within(table->self.heard_ns, SAME_MOMENT_NS, now_ns)) {
 			table->self = (struct neighbour){0};
-			/* A host that has overheard all its peers asks nothing that they could
-			 * overhear. */
+			/* If we have overheard every peer, no request tells them our MAC. */
 			table->announces = !table->kernel_answers;
 		}
 		/* Only an answer to the last probe counts. */

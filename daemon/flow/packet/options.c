@@ -2,11 +2,11 @@
 #include "flow/packet/options.h"
 
 #include "flow/compat.h"
+#include "flow/sockopt.h"
 #include "util/util.h"
 
 #include <rte_kvargs.h>
 #include <stdlib.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 #define SLOT_OVERHEAD 96 /* the kernel's header in front of each frame in a ring, with padding */
@@ -24,13 +24,8 @@ number(const struct rte_kvargs *given, const char *key, uint64_t otherwise)
 bool
 packet_enlarge_receive_buffer(int fd)
 {
-	int buffer_bytes = PACKET_RECEIVE_BUFFER_BYTES;
-	socklen_t bytes = sizeof(buffer_bytes);
-
-	if (setsockopt(fd, SOL_SOCKET, SO_RCVBUFFORCE, &buffer_bytes, bytes) != 0)
-		setsockopt(fd, SOL_SOCKET, SO_RCVBUF, &buffer_bytes, bytes);
-	return getsockopt(fd, SOL_SOCKET, SO_RCVBUF, &buffer_bytes, &bytes) == 0 &&
-	       buffer_bytes >= PACKET_RECEIVE_BUFFER_BYTES;
+	return sockopt_size_receive_buffer(fd, PACKET_RECEIVE_BUFFER_BYTES) >=
+	       PACKET_RECEIVE_BUFFER_BYTES;
 }
 
 static bool

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "flow/packet/socket.h"
 
+#include "flow/sockopt.h"
 #include "util/util.h"
 
 #include <linux/filter.h>
@@ -45,12 +46,6 @@ attach_filter(int fd, const struct local_address *local)
 	setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof(program));
 }
 
-static bool
-set_option(int fd, int level, int option, int value)
-{
-	return setsockopt(fd, level, option, &value, sizeof(value)) == 0;
-}
-
 /* Lane n goes to socket n modulo their number, so no lcore has to hand it over. */
 static bool
 join_fanout(int fd, int *fanout, const struct local_address *local)
@@ -65,7 +60,7 @@ join_fanout(int fd, int *fanout, const struct local_address *local)
 
 	if (*fanout == 0)
 		*fanout = (PACKET_FANOUT_CBPF | PACKET_FANOUT_FLAG_UNIQUEID) << 16;
-	return set_option(fd, SOL_PACKET, PACKET_FANOUT, *fanout) &&
+	return sockopt_set(fd, SOL_PACKET, PACKET_FANOUT, *fanout) &&
 	       getsockopt(fd, SOL_PACKET, PACKET_FANOUT, fanout, &bytes) == 0 &&
 	       setsockopt(fd, SOL_PACKET, PACKET_FANOUT_DATA, &program, sizeof(program)) == 0;
 }
@@ -75,7 +70,7 @@ map_ring(struct packet_socket *self, const struct tpacket_req *shape)
 {
 	void *ring;
 
-	if (!set_option(self->fd, SOL_PACKET, PACKET_VERSION, TPACKET_V2) ||
+	if (!sockopt_set(self->fd, SOL_PACKET, PACKET_VERSION, TPACKET_V2) ||
 	    setsockopt(self->fd, SOL_PACKET, PACKET_RX_RING, shape, sizeof(*shape)) != 0)
 		return false;
 	self->slot_bytes = shape->tp_frame_size;
@@ -101,17 +96,16 @@ socket_open(struct packet_socket *self, const struct packet_options *options,
 				 options->interface, strerror(errno));
 	/* These only save work, so the port runs without any that the kernel refuses. */
 	attach_filter(fd, local);
-	set_option(fd, SOL_PACKET, PACKET_QDISC_BYPASS, options->bypasses_qdisc);
-	if (!set_option(fd, SOL_SOCKET, SO_SNDBUFFORCE, SEND_BUFFER_BYTES))
-		set_option(fd, SOL_SOCKET, SO_SNDBUF, SEND_BUFFER_BYTES);
+	sockopt_set(fd, SOL_PACKET, PACKET_QDISC_BYPASS, options->bypasses_qdisc);
+	sockopt_size_send_buffer(fd, SEND_BUFFER_BYTES);
 
 	if (options->gso && !packet_enlarge_receive_buffer(fd))
 		return error_set(error, -EPERM,
 				 "gso=1 needs a larger receive buffer; run `sysctl "
 				 "net.core.rmem_max=%d`, or grant CAP_NET_ADMIN",
 				 PACKET_RECEIVE_BUFFER_BYTES);
-	if ((options->gso ? set_option(fd, SOL_PACKET, PACKET_VNET_HDR, 1) &&
-				    set_option(fd, SOL_PACKET, PACKET_AUXDATA, 1)
+	if ((options->gso ? sockopt_set(fd, SOL_PACKET, PACKET_VNET_HDR, 1) &&
+				    sockopt_set(fd, SOL_PACKET, PACKET_AUXDATA, 1)
 			  : map_ring(self, &options->ring)) &&
 	    bind(fd, (struct sockaddr *)&address, sizeof(address)) == 0 &&
 	    (options->sockets == 1 || join_fanout(fd, fanout, local)))

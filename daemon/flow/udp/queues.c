@@ -22,7 +22,7 @@ struct envelope {
 };
 
 /* Room for a traffic class and a train's size. */
-struct control {
+struct ancillary {
 	alignas(struct cmsghdr) char bytes[2 * CMSG_SPACE(sizeof(int))];
 };
 
@@ -35,7 +35,7 @@ struct udp_lcore {
 	uint32_t count;
 	struct mmsghdr messages[BATCH];
 	union socket_address sources[BATCH];
-	struct control controls[BATCH];
+	struct ancillary controls[BATCH];
 	struct iovec vectors[BATCH];
 	uint8_t staging[BATCH][TRAIN_ROOM_BYTES]; /* only what is touched becomes resident */
 };
@@ -96,7 +96,7 @@ add_control(struct msghdr *message, int level, int type, const void *value, size
 
 static struct msghdr
 describe(const struct port *port, struct rte_mbuf **frames, uint32_t length, struct iovec *vectors,
-	 struct control *control)
+	 struct ancillary *control)
 {
 	union socket_address *peer = &envelope_of(*frames)->peer;
 	bool is_ipv4 = peer->any.sa_family == AF_INET;
@@ -125,7 +125,7 @@ send_batch(struct port_queue *queue, struct rte_mbuf **frames, uint32_t count)
 	uint32_t most = queue->now_ns < lcore->singles_until_ns ? 1 : TRAIN_MAX_FRAMES;
 	uint8_t lane = envelope_of(*frames)->lane;
 	struct iovec vectors[SEND_VECTORS];
-	struct control controls[BATCH];
+	struct ancillary controls[BATCH];
 	struct mmsghdr messages[BATCH];
 	uint32_t ends[BATCH + 1] = {0};
 	uint32_t batched = 0;

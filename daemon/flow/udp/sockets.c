@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "flow/udp/sockets.h"
 
+#include "flow/sockopt.h"
+
 #include <errno.h>
 #include <linux/sock_diag.h>
 #include <netinet/udp.h>
@@ -8,31 +10,20 @@
 
 #define FREE_PORT_TRIES 200
 
-static bool
-set_option(int fd, int level, int option, int value)
-{
-	return setsockopt(fd, level, option, &value, sizeof(value)) == 0;
-}
-
 /* An IPv4 socket refuses IPv6's options, and an IPv6 socket that carries both needs both. */
 static void
 configure(struct udp_sockets *sockets, int fd, int buffer_bytes)
 {
-	socklen_t bytes = sizeof(sockets->receive_bytes);
-
-	set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+	sockopt_set(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
 	/* Never fragments, and leaves finding the path's MTU to the protocol's probes. */
-	set_option(fd, IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_PROBE);
-	set_option(fd, IPPROTO_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_PROBE);
-	set_option(fd, IPPROTO_IPV6, IPV6_DONTFRAG, 1);
-	set_option(fd, IPPROTO_IP, IP_RECVTOS, 1);
-	set_option(fd, IPPROTO_IPV6, IPV6_RECVTCLASS, 1);
-	sockets->has_trains = set_option(fd, IPPROTO_UDP, UDP_GRO, 1);
-	if (!set_option(fd, SOL_SOCKET, SO_RCVBUFFORCE, buffer_bytes))
-		set_option(fd, SOL_SOCKET, SO_RCVBUF, buffer_bytes);
-	if (!set_option(fd, SOL_SOCKET, SO_SNDBUFFORCE, buffer_bytes))
-		set_option(fd, SOL_SOCKET, SO_SNDBUF, buffer_bytes);
-	getsockopt(fd, SOL_SOCKET, SO_RCVBUF, &sockets->receive_bytes, &bytes);
+	sockopt_set(fd, IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_PROBE);
+	sockopt_set(fd, IPPROTO_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_PROBE);
+	sockopt_set(fd, IPPROTO_IPV6, IPV6_DONTFRAG, 1);
+	sockopt_set(fd, IPPROTO_IP, IP_RECVTOS, 1);
+	sockopt_set(fd, IPPROTO_IPV6, IPV6_RECVTCLASS, 1);
+	sockets->has_trains = sockopt_set(fd, IPPROTO_UDP, UDP_GRO, 1);
+	sockets->receive_bytes = (uint32_t)sockopt_size_receive_buffer(fd, buffer_bytes);
+	sockopt_size_send_buffer(fd, buffer_bytes);
 }
 
 /* With a first_port of 0, the kernel chooses it. Returns 0 or a negative errno. */

@@ -3,10 +3,6 @@
 
 #include "util/alloc.h"
 
-#include <linux/mempolicy.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
 /* DPDK cuts a pool into chunks wherever physical pages do not follow each other. */
 static void
 add_chunk(struct rte_mempool *mempool, void *argument, struct rte_mempool_memhdr *chunk,
@@ -22,19 +18,6 @@ add_chunk(struct rte_mempool *mempool, void *argument, struct rte_mempool_memhdr
 			(struct region){.start = (uintptr_t)chunk->addr, .bytes = chunk->len};
 }
 
-/* Registered pages never move. A failure only costs speed. */
-static void
-move_to_node(const struct region *region, int numa_node)
-{
-	uint64_t nodes;
-
-	if (numa_node < 0 || numa_node >= 64)
-		return;
-	nodes = UINT64_C(1) << numa_node;
-	syscall(SYS_mbind, region->start, region->bytes, MPOL_PREFERRED, &nodes, 65UL,
-		MPOL_MF_MOVE);
-}
-
 int
 memory_register(struct verbs_memory *memory, const struct pool *pool, struct ibv_pd *domain,
 		int numa_node, struct error *error)
@@ -46,7 +29,8 @@ memory_register(struct verbs_memory *memory, const struct pool *pool, struct ibv
 	rte_mempool_mem_iter(pool->mempool, add_chunk, memory);
 	for (struct region *region = memory->regions; region < memory->regions + memory->count;
 	     region++) {
-		move_to_node(region, numa_node);
+		/* Now, because registered pages never move. */
+		pool_prefer_node((void *)region->start, region->bytes, numa_node);
 		region->registration = ibv.reg_mr_iova2(domain, (void *)region->start,
 							region->bytes, region->start, access);
 		if (region->registration == NULL)
