@@ -21,6 +21,7 @@ static inline void
 rotation_rest(struct rotation *rotation, const struct group_layout *layout)
 {
 	rotation->last_served = layout->self;
+	rotation->crowded_until_ns = 0;
 }
 
 /*
