@@ -51,7 +51,7 @@ install: all install-client $(addprefix $(BUILD)/man/,$(MAN_PAGES)) ## Install u
 	done
 	install -D -m 644 completion/smlctl.bash '$(COMPLETIONS)/smlctl'
 	for program in $(COMPLETED); do ln -sf smlctl '$(COMPLETIONS)'/$$program || exit; done
-	install -D -m 644 -t '$(DESTDIR)$(DATADIR)/doc/sml' $(wildcard docs/*.md)
+	install -D -m 644 -t '$(DESTDIR)$(DATADIR)/doc/sml' $(wildcard docs/*.md docs/*.svg)
 	$(if $(INSTALL_DATA),install -D -m 644 -t '$(DESTDIR)$(DATADIR)/sml' $(INSTALL_DATA))
 	$(if $(DESTDIR),,$(if $(IS_SYSTEM),systemd/activate))
 

@@ -1,10 +1,9 @@
 # SPDX-License-Identifier: Apache-2.0
 # What a fresh machine needs. A part adds its Debian packages to these lists in its own file.
 
-BUILD_PACKAGES += gcc libc6-dev pkgconf python3 libdpdk-dev libconfig-dev libjansson-dev \
-	libevent-dev libsodium-dev libgcrypt20-dev libnghttp2-dev libsystemd-dev
+BUILD_PACKAGES += gcc libc6-dev pkgconf python3 python3-venv libdpdk-dev libconfig-dev \
+	libjansson-dev libevent-dev libsodium-dev libgcrypt20-dev libnghttp2-dev libsystemd-dev
 TEST_PACKAGES += libcunit1-dev python3-pytest python3-numpy iproute2
-CI_PACKAGES += python3-venv
 
 # Options for a make that a recipe starts: every core, unless this one was given -j.
 SUBMAKE_FLAGS = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
