@@ -71,6 +71,7 @@ pair_restart(struct queue_pair *pair, struct ibv_qp_attr identity)
 		return code;
 	empty_work_queue(&pair->sends);
 	empty_work_queue(&pair->receives);
+	pair->pkey_index = identity.pkey_index;
 	code = enter_state(pair, &identity, IBV_QPS_INIT,
 			   IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
 	if (code == 0)

@@ -17,6 +17,7 @@ struct work_queue {
 struct queue_pair {
 	alignas(RTE_CACHE_LINE_SIZE) struct ibv_qp *qp;
 	struct work_queue sends, receives;
+	uint16_t pkey_index;		  /* that it was last started with */
 	struct ibv_comp_channel *channel; /* signals receives; it never blocks */
 };
 

@@ -114,8 +114,6 @@ adopt_link(struct verbs_port *self, const struct rdma_link *link)
 static int
 start_pairs(struct verbs_port *self, struct error *error)
 {
-	uint16_t pkey_index = self->identity.pkey_index;
-
 	if (find_pkey(self, error) != 0)
 		return error->code;
 	for (uint32_t i = 0; i < self->port.config.lcores; i++) {
@@ -123,7 +121,7 @@ start_pairs(struct verbs_port *self, struct error *error)
 		int code;
 
 		if (pair->qp->state != IBV_QPS_RESET) {
-			if (pkey_index == self->identity.pkey_index && pair_is_ready(pair))
+			if (pair->pkey_index == self->identity.pkey_index && pair_is_ready(pair))
 				continue;
 			self->port.stats.resets++;
 		}
