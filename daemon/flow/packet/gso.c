@@ -98,13 +98,15 @@ take_frame(struct gso_queue *gso, struct port_queue *queue, const uint8_t *paylo
 	bool is_train = header->vnet.gso_type != VIRTIO_NET_HDR_GSO_NONE;
 	struct frame_contents contents = {0};
 
-	if (!is_train || (frame_is_plain_udp(header->frame) &&
-			  frame_parse(&((struct inet_port *)queue->port)->local, &whole,
-				      &contents) == FRAME_DATAGRAM))
-		train_arrive(queue,
-			     &(struct arrival){payload, bytes,
-					       is_train ? header->vnet.gso_size : bytes,
-					       FRAME_HEADER_BYTES, is_train, contents.packet});
+	if (is_train && (!frame_is_plain_udp(header->frame) ||
+			 frame_parse(&((struct inet_port *)queue->port)->local, &whole,
+				     &contents) != FRAME_DATAGRAM))
+		QUEUE_COUNT(queue, rx_foreign, 1);
+	else if (!train_arrive(queue,
+			       &(struct arrival){payload, bytes,
+						 is_train ? header->vnet.gso_size : bytes,
+						 FRAME_HEADER_BYTES, is_train, contents.packet}))
+		QUEUE_COUNT(queue, rx_malformed, 1);
 }
 
 /* Returns false when the socket is empty. */
