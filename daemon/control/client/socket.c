@@ -166,7 +166,9 @@ free_client(struct client *client)
 static bool
 open_shared(struct client_socket *socket, int fds[IPC_MAX_FDS])
 {
-	if (socket->doorbell_fd < 0) {
+	if (socket->doorbell_fd >= 0) { /* from a greeting that failed */
+		watch_doorbell(socket, EPOLL_CTL_DEL);
+	} else {
 		socket->doorbell_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	}
 	if (socket->doorbell_fd < 0 || watch_doorbell(socket, EPOLL_CTL_ADD) != 0) {
