@@ -244,6 +244,12 @@ def test_mpirun_leaves_the_commands_words_alone(scratch):
     assert result.stdout == "a : --mca b $c -- sh -c d\n", result.stderr
 
 
+def test_mpiruns_failure_is_not_blamed_on_rank_0(scratch):
+    result = sml_local(scratch, "--mpirun", "exit $OMPI_COMM_WORLD_RANK")
+    assert result.returncode == 1
+    assert "sml-local: mpirun" in result.stderr
+
+
 def test_a_daemon_that_cannot_start_says_why(scratch):
     result = sml_local(scratch, "--set port.mut=1500", "true")
     assert result.returncode == 1

@@ -169,9 +169,10 @@ def _spec(arguments: argparse.Namespace) -> Spec:
 class Monitor:
     """Passes on what the daemons log, and reports processes that fail."""
 
-    def __init__(self, hosts: Sequence[Host], job: Job, grace_seconds: float):
+    def __init__(self, hosts: Sequence[Host], job: Job, grace_seconds: float, mpirun: bool):
         self._log_offsets = dict.fromkeys(hosts, 0)
         self._job = job
+        self._mpirun = mpirun  # is then the job's only process
         self._grace_seconds = grace_seconds
         self._deadline = float("inf")
         self._reported: set[Process] = set()
@@ -185,7 +186,7 @@ class Monitor:
             if host.daemon:
                 self._report_failure(f"the daemon of {host.name}", host.daemon)
         for rank, process in enumerate(self._job.ranks):
-            status = self._report_failure(f"rank {rank}", process)
+            status = self._report_failure("mpirun" if self._mpirun else f"rank {rank}", process)
             if status and not self.status:
                 self.status = status if status > 0 else 128 - status
                 self._deadline = time.monotonic() + self._grace_seconds
@@ -220,7 +221,7 @@ def _run(spec: Spec, command: Sequence[str], arguments: argparse.Namespace) -> i
         launch = launch_with_mpirun if arguments.mpirun else Cluster.launch
         job = launch(cluster, command, capture=False)
         switches = [cluster.switch] if cluster.switch else []
-        monitor = Monitor(cluster.daemon_hosts + switches, job, arguments.grace)
+        monitor = Monitor(cluster.daemon_hosts + switches, job, arguments.grace, arguments.mpirun)
         try:
             poll_until(monitor.poll, None)
         except SignalledError as error:
