@@ -6,7 +6,8 @@ _sml_complete() {
 	local program=$1 word=$2 previous=$3 command='' words='' i
 	if [[ ${program##*/} == smlctl ]]; then
 		for ((i = 1; i < COMP_CWORD; i++)); do
-			if [[ ${COMP_WORDS[i]} != -* && ${COMP_WORDS[i - 1]} != --socket ]]; then
+			# Bash splits --socket=PATH into three words.
+			if [[ ${COMP_WORDS[i]} != [-=]* && ! ${COMP_WORDS[i - 1]} =~ ^(--socket|=)$ ]]; then
 				command=${COMP_WORDS[i]}
 				break
 			fi

@@ -96,6 +96,7 @@ def test_manual_pages_have_their_reference(prefix, page, words):
     [
         ("smlctl tear", ["teardown"]),
         ("smlctl --socket s setup --no", ["--no-iommu"]),
+        ("smlctl --socket = s setup --no", ["--no-iommu"]),
         ("smlctl setup --address eth", []),
         ("sml-local --ranks", ["--ranks-per-host"]),
     ],
