@@ -73,6 +73,8 @@ def test_a_plain_build_needs_only_an_old_glibc_and_serves_cxx(tmp_path):
     assert max(versions) <= OLDEST_GLIBC
     imports = output("nm", "--dynamic", "--undefined-only", library)
     assert not re.search(r" (_?exit|abort|signal|sigaction|puts|perror|stderr|stdout)@", imports)
+    # Built on glibc 2.38 or newer, these would need that release.
+    assert not re.search(r"(strtou?ll?|scanf)@", imports)
 
     plain["PKG_CONFIG_PATH"] = str(library.parent / "pkgconfig")
     flags = output("pkg-config", "--cflags", "--libs", "smlclient", env=plain).split()

@@ -227,6 +227,26 @@ def test_tshark_marks_packed_records_and_the_int8_wire(make_cluster, tmp_path):
     assert tshark(file, "-Y", "_ws.malformed || _ws.lua.error") == ""
 
 
+def send_a_large_message(rank):
+    data = np.ones(1 << 18, np.float32)
+    if rank.index == 0:
+        rank.group.run("send", data, data.size, Dtype.F32, 1, 0)
+    else:
+        rank.group.run("recv", data, data.size, Dtype.F32, 0, 0, None)
+
+
+@needs("tshark")
+def test_tshark_knows_stripes_and_standings(make_cluster, tmp_path):
+    cluster, file = make_cluster(hosts=3, lcores=2, aggregators=1), tmp_path / "steps.pcapng"
+    with capturing(cluster, file):
+        cluster.run("sml-perf -b 1M -e 1M -n 2 -w 0".split())
+        run_ranks(cluster, send_a_large_message, placement=[0, 1])
+    summaries = tshark(file, "-V")
+    assert "stripes" in summaries
+    assert "take-over standing" in summaries
+    assert "unknown step" not in summaries
+
+
 @needs("tshark")
 def test_tshark_decodes_switchml_frames(make_cluster, tmp_path):
     cluster, file = make_cluster(switchml=True), tmp_path / "switchml.pcapng"

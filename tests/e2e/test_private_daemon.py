@@ -252,7 +252,6 @@ def test_a_key_keeps_out_daemons_that_lack_it(cluster, tmp_path):
     ("variables", "words"),
     [
         ({"SML_DAEMON": "mine"}, "auto, service or private"),
-        ({"SML_DAEMON": "service"}, "/run/sml/smld.sock"),
         ({"SML_DAEMON": "auto", "SML_SOCKET": "/nowhere"}, "No smld daemon is listening"),
         ({"SML_SOCKET_IFNAME": "ib7"}, "no such interface"),
         ({"SML_KEY_FILE": "/nowhere"}, "did not start: SML_KEY_FILE is /nowhere"),
@@ -264,6 +263,15 @@ def test_a_key_keeps_out_daemons_that_lack_it(cluster, tmp_path):
 def test_every_rank_is_told_why_it_has_no_daemon(cluster, variables, words):
     for error in run_ranks(cluster, connect_in_vain, placement=[0, 0, 0], env=variables):
         assert words in error.text
+
+
+def test_an_empty_log_variable_is_like_none(cluster):
+    variables = {**NO_SETTINGS, "SML_DAEMON_LOG": "", "SML_KEY_FILE": "/etc/passwd"}
+    [empty], [unset] = (
+        run_ranks(cluster, connect_in_vain, placement=[0], env=variables | change)
+        for change in ({}, NO_SETTINGS)
+    )
+    assert empty.text == unset.text
 
 
 # The library also looks one folder higher, where a sanitized build finds the plain one.
@@ -279,6 +287,7 @@ HIDE_SMLD = "; ".join(
     [
         ("true", ANNOUNCEMENT),
         ("mkdir /run/sml", ANNOUNCEMENT),
+        ("export SML_DAEMON=service", "/run/sml/smld.sock"),
         ("mkdir /run/sml; mount -t tmpfs none /run/sml", "No smld daemon is listening"),
         ("mkdir /run/sml; touch /run/sml/smld.sock", "No smld daemon is listening"),
         ("mkdir /etc/sml; touch /etc/sml/smld.conf", "No smld daemon is listening"),

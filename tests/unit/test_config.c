@@ -169,8 +169,10 @@ test_the_shipped_examples_load(void)
 	for (char *at = text; (at = strstr(at, "\t# ")) != NULL;) {
 		at[1] = ' ';
 	}
+	*strstr(text, "# port1:") = *strstr(text, "# socket_group") = ' ';
 	struct settings *settings = load(text);
 
+	CU_ASSERT_EQUAL(settings_port_count(settings), 2);
 	CU_ASSERT_EQUAL(settings->port.mtu, 9000);
 	settings_free(settings);
 }

@@ -260,7 +260,21 @@ ice_needs_its_package_and_ena_an_interrupt_or_polling(void)
 	scratch_leave();
 }
 
-RUN_TESTS(TEST(af_packet_rings_suit_every_mtu), TEST(memif_rings_never_share_slots),
+/* A lock's name must fit a socket's address. */
+static void
+long_names_that_differ_at_the_end_have_locks_of_their_own(void)
+{
+	struct nic_claim claim = {0};
+	char name[128];
+
+	for (int attempt = 0; attempt < 3; attempt++) {
+		snprintf(name, sizeof(name), "%d %0100d", getpid(), attempt % 2);
+		CU_ASSERT_EQUAL(nic_claim(name, "", &claim, &error), attempt < 2 ? 0 : -EBUSY);
+	}
+}
+
+RUN_TESTS(TEST(long_names_that_differ_at_the_end_have_locks_of_their_own),
+	  TEST(af_packet_rings_suit_every_mtu), TEST(memif_rings_never_share_slots),
 	  TEST(given_arguments_are_kept_unless_they_cannot_work),
 	  TEST(a_pci_address_is_written_as_sysfs_does), TEST(workers_take_whole_cores_near_the_nic),
 	  TEST(each_ports_workers_are_near_their_own_nic),
