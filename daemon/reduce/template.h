@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "ipc/units.h"
 #include "reduce/int8_template.h"
 #include "reduce/kernels.h"
 #include "reduce/memory.h"
@@ -13,7 +14,6 @@
 #include "util/util.h"
 
 #define UNROLL 4 /* vectors a step */
-#define CACHE_LINE 64
 
 /* The constants that a loop is compiled for. */
 struct recipe {
@@ -238,8 +238,8 @@ is_zero(const void *data, size_t bytes)
 static TARGET void
 stream_copy(void *out, const void *data, size_t bytes)
 {
-	size_t head = MIN(bytes, -(uintptr_t)out % CACHE_LINE);
-	size_t tail = bytes - (bytes - head) % CACHE_LINE;
+	size_t head = MIN(bytes, -(uintptr_t)out % IPC_CACHE_LINE);
+	size_t tail = bytes - (bytes - head) % IPC_CACHE_LINE;
 
 	memcpy(out, data, head);
 	UNROLLED

@@ -11,7 +11,9 @@
  *   -ENOMEM        the heap or a per-user limit is full; the group is unharmed
  *   -EAGAIN        sml_wait() or sml_test(): not finished yet; the request stays valid
  *   -EBUSY         sml_free() of a buffer that is in use
- *   -EIO, -ENOTSUP a device's driver refused the call, or is too old; nothing was posted
+ *   -EMFILE        the process is out of descriptors
+ *   -EIO           a device's driver refused the call; nothing was posted
+ *   -ENOTSUP       a driver, daemon or library is too old for the call; nothing was posted
  *   -ECONNREFUSED  no daemon at the socket, or a daemon refused the join
  *   -EEXIST        the rank or the group's name is taken
  *   -ETIMEDOUT     a rank stayed late for longer than the group's timeout

@@ -176,8 +176,8 @@ static const struct command log_level_command = {
 	.max_arguments = 1,
 	.summary = "Show or set how much the daemon logs",
 	.description =
-		"LEVEL is error, warning, info or debug, and holds until the daemon restarts.\n"
-		"Needs root.",
+		"LEVEL is error, warning, info or debug, and holds until the daemon restarts\n"
+		"or reloads. Needs root.",
 	.run = run_log_level,
 };
 

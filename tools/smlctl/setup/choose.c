@@ -38,7 +38,7 @@ choose_port(const struct request *request, struct record *record)
 	record->config = list.all[0].config;
 	record->port = MAX(ports[count - 1], list.all[list.count - 1].port) + 1;
 	if (record->port == MAX_PORTS) {
-		return fail(EXIT_REFUSED, "%s already has port%d, which is the last that it can.",
+		return fail(EXIT_REFUSED, "%s already has port%d, and can have no more ports.",
 			    unit, MAX_PORTS - 1);
 	}
 	return EXIT_OK;
