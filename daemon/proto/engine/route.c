@@ -128,12 +128,13 @@ route_steps(const struct group_layout *layout, enum pattern pattern, enum role r
 		return 1;
 	case PATTERN_BROADCAST:
 		return 2;
-	case PATTERN_ALLGATHER:
-		return receives ? 0 : layout->hosts * layout->most_ranks;
 	case PATTERN_ALLTOALL:
 		return receives ? 0 : layout->hosts * layout->most_ranks * layout->most_ranks;
 	default:
-		return receives ? 0 : layout->size;
+		return receives ? 0
+		       : layout->has_runs || pattern == PATTERN_ALLGATHER
+			       ? layout->hosts * layout->most_ranks
+			       : layout->size;
 	}
 }
 
@@ -147,17 +148,18 @@ owner_beside_root(const struct group_layout *layout, const struct step *step)
 }
 
 /*
- * Steps go by the distance between two hosts, then by sending rank, then by receiving rank. At each
- * distance every host has one partner each way, which spreads the load evenly.
+ * A step is a pair of ranks' indices and a distance between their hosts. At each distance every
+ * host has one partner each way, which spreads the load evenly. With runs the distance changes
+ * first, so that all links are busy at once; otherwise it changes last.
  */
 static bool
 find_direct(const struct group_layout *layout, const struct step *step, struct route *route)
 {
 	uint32_t hosts = layout->hosts, most = layout->most_ranks;
 	uint32_t targets = step->pattern == PATTERN_ALLTOALL ? most : 1;
-	uint32_t distance = step->index / targets / most;
-	uint32_t source_index = step->index / targets % most;
-	uint32_t target_index = step->index % targets;
+	uint32_t distance = layout->has_runs ? step->index % hosts : step->index / targets / most;
+	uint32_t pair = layout->has_runs ? step->index / hosts : step->index % (targets * most);
+	uint32_t source_index = pair / targets, target_index = pair % targets;
 	uint32_t from = (layout->self + (step->role == ROLE_SEND ? 0 : hosts - distance)) % hosts;
 
 	route->owner = (from + distance) % hosts;
@@ -189,6 +191,30 @@ find_broadcast(const struct group_layout *layout, const struct step *step, struc
 	return true;
 }
 
+/* A step for each rank. With runs the hosts take turns, for the same reason as above. */
+static bool
+find_by_rank(const struct group_layout *layout, const struct step *step, struct route *route)
+{
+	uint32_t host = step->index % layout->hosts, index = step->index / layout->hosts;
+	uint32_t rank = step->index;
+
+	if (layout->has_runs) {
+		if (index >= layout->ranks_of_host[host]) {
+			return false;
+		}
+		rank = group_rank_at(layout, host, index);
+	}
+	if (step->pattern == PATTERN_GATHER) {
+		route->source = route->out_row = rank;
+		route->target = step->root;
+	} else {
+		route->source = step->pattern == PATTERN_SCATTER ? step->root : EVERY_RANK;
+		route->target = route->in_row = rank;
+	}
+	route->owner = layout->host_of_rank[route->target];
+	return true;
+}
+
 static bool
 find_any(const struct group_layout *layout, const struct step *step, struct route *route)
 {
@@ -214,21 +240,12 @@ find_any(const struct group_layout *layout, const struct step *step, struct rout
 	case PATTERN_BROADCAST:
 		return find_broadcast(layout, step, route);
 	case PATTERN_GATHER:
-		route->source = route->out_row = step->index;
-		route->target = step->root;
-		break;
 	case PATTERN_SCATTER:
-		route->source = step->root;
-		route->target = route->in_row = step->index;
-		break;
 	case PATTERN_REDUCE_SCATTER:
-		route->target = route->in_row = step->index;
-		break;
+		return find_by_rank(layout, step, route);
 	default:
 		return find_direct(layout, step, route);
 	}
-	route->owner = layout->host_of_rank[route->target];
-	return true;
 }
 
 bool
