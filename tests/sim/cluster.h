@@ -25,6 +25,7 @@ struct conditions {
 	uint32_t jitter_ns;	    /* for each packet */
 	uint32_t flow_skew_ns;	    /* for each source port */
 	uint32_t message_jitter_ns; /* for each TCP segment */
+	uint32_t stated_mbps;	    /* what NICs claim, as virtual ones do; 0: the truth */
 	uint32_t uplink_mbps;	    /* of each rack, each way */
 	uint32_t uplink_latency_ns; /* from one rack to another, for data */
 	uint32_t queue_packets;

@@ -331,12 +331,13 @@ get_info(struct transport *transport, struct transport_info *info)
 	const struct nic *nic = transport_of(transport)->nic;
 	const struct port_settings *port = settings_of(nic);
 	const struct node *node = nic->node;
+	uint32_t stated_mbps = node->cluster->conditions.stated_mbps;
 
 	*info = (struct transport_info){
 		.endpoint = {.ip = ip_of(nic), .udp_port = port->udp_port},
 		.steering = "single",
 		.mtu = port->mtu,
-		.speed_mbps = port->speed_mbps,
+		.speed_mbps = stated_mbps > 0 ? stated_mbps : port->speed_mbps,
 		.link_up = !nic->is_down,
 		.zero_copy = node->zero_copy,
 		.buffer_bytes = port->mtu,

@@ -1,11 +1,10 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* Short queues, many groups and failing paths. With arguments, measures one incast instead. */
-#include "script.h"
+#include "speed.h"
 
 #include <stdlib.h>
 
 #define INCAST_QUEUE_BYTES 30000
-#define WARM_UP_OPS 2
 #define FAR_NS (20 * NS_PER_MS)
 
 static uint32_t g_timed_ops = 2;
@@ -19,45 +18,18 @@ job_on_every_node(struct cluster *cluster, const char *name, uint32_t ops)
 	return job;
 }
 
-/* The time that the hosts' links need for the packets of an all-reduce, over the time it took. */
 static double
 percent_of_ideal(struct cluster *cluster, uint64_t bytes)
 {
-	struct job *job = script_job(cluster, "timed", cluster->node_count);
-	const struct settings *settings = &cluster->nodes[0].settings;
-	uint64_t hosts = cluster->node_count, start_ns, end_ns = 0;
-	double wire_bytes = 2.0 * (double)(bytes * (hosts - 1)) / (double)hosts *
-			    (job->layout->block_bytes + SML_HEADER_BYTES + FRAME_OVERHEAD_BYTES) /
-			    job->layout->block_bytes;
-	double ideal_ns = wire_bytes * 8000 / settings->port.speed_mbps;
-
-	workload_repeat(&job->workload, job->layout,
-			(struct call){bytes / sizeof(float), .collective = COLLECTIVE_ALLREDUCE}, 0,
-			WARM_UP_OPS + g_timed_ops, &cluster->random);
-	job->workload.plain = true;
-	job_start(job);
-	job_run_to(job, WARM_UP_OPS);
-	start_ns = cluster_now_ns(cluster);
-	job_complete(job);
-	for (uint32_t rank = 0; rank < job->size; rank++) {
-		end_ns = MAX(end_ns, job->ranks[rank].settled_ns);
-	}
-	return 100 * g_timed_ops * ideal_ns / (double)(end_ns - start_ns);
+	return speed_percent_of_ideal(
+		cluster, (struct timed_call){COLLECTIVE_ALLREDUCE, 1, bytes, g_timed_ops});
 }
 
 static struct cluster *
 open_undisturbed(uint32_t hosts, uint32_t mbps, uint32_t mtu)
 {
-	struct cluster *cluster = cluster_open(hosts, 1);
+	struct cluster *cluster = speed_open_cluster(hosts, mbps, mtu);
 
-	cluster->conditions.never_preempted = true;
-	for (struct node *node = cluster->nodes; node < cluster->nodes + hosts; node++) {
-		node->settings.port.speed_mbps = mbps;
-		node->settings.port.mtu = mtu;
-		node->settings.port.packing = CHOICE_NO;
-		node->buffers =
-			(uint32_t)(node->settings.memory.buffers_mib * MIB * 7 / 8 / (mtu + 400));
-	}
 	cluster_start(cluster);
 	return cluster;
 }
@@ -90,6 +62,36 @@ static void
 eighty_hosts_do_not_send_to_the_same_few(void)
 {
 	CU_ASSERT(incast(80, 10000, 1500, 1) >= 70);
+}
+
+/* Paths that each keep their own pace reach 82 to 92%. */
+static void
+every_collective_fills_slow_links_with_long_queues(void)
+{
+	static const struct {
+		uint32_t hosts, stated_mbps, latency_ms;
+		struct timed_call timed;
+	} cases[] = {
+		{4, 0, 0, {COLLECTIVE_ALLREDUCE, 1, 4 * MIB, 2}},
+		{8, 10000, 5, {COLLECTIVE_ALLREDUCE, 1, 4 * MIB, 2}},
+		{8, 0, 0, {COLLECTIVE_ALLGATHER, 1, 4 * MIB, 2}},
+		{4, 0, 0, {COLLECTIVE_REDUCE_SCATTER, 4, 4 * MIB, 2}},
+		{6, 0, 0, {COLLECTIVE_ALLTOALL, 3, MIB, 2}},
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		struct cluster *cluster = speed_open_cluster(cases[i].hosts, 100, 1500);
+		double percent;
+
+		cluster->conditions.stated_mbps = cases[i].stated_mbps;
+		cluster->conditions.latency_ns += cases[i].latency_ms * NS_PER_MS;
+		cluster_start(cluster);
+		percent = speed_percent_of_ideal(cluster, cases[i].timed);
+		printf("%s on %u hosts: %.1f%% of their links' speed\n",
+		       collective_name(cases[i].timed.collective), cases[i].hosts, percent);
+		CU_ASSERT(percent >= 94);
+		cluster_close(cluster);
+	}
 }
 
 static void
@@ -263,6 +265,7 @@ main(int argc, char **argv)
 {
 	CU_TestInfo tests[] = {TEST(sixteen_hosts_get_through_short_queues),
 			       TEST(eighty_hosts_do_not_send_to_the_same_few),
+			       TEST(every_collective_fills_slow_links_with_long_queues),
 			       TEST(idle_groups_cost_nothing),
 			       TEST(stalled_groups_do_not_stop_another),
 			       TEST(a_path_starts_to_drop_large_frames),

@@ -163,6 +163,13 @@ link_proved(const struct link *link)
 	return link->closed || link->proved || link->set == NULL;
 }
 
+/* Whether the last flush left packets that wait for the path. */
+static inline bool
+link_is_waiting(const struct link *link)
+{
+	return link->set->waiting[link->node / 64] >> link->node % 64 & 1;
+}
+
 static inline void
 link_mark_dirty(struct link *link)
 {

@@ -20,11 +20,11 @@ schedule_update(struct link *link)
 	struct path_state *path = link->path;
 	uint64_t *word = &set->waiting[link->node / 64], bit = UINT64_C(1) << link->node % 64;
 
-	if ((*word & bit) && !has_packets(link)) {
+	if (link_is_waiting(link) && !has_packets(link)) {
 		TAILQ_REMOVE(&path->waiting, link, turn);
 		*word &= ~bit;
 		set->waiting_links--;
-	} else if (!(*word & bit) && has_packets(link)) {
+	} else if (!link_is_waiting(link) && has_packets(link)) {
 		if (TAILQ_EMPTY(&path->waiting)) {
 			congestion_resume(&path->congestion, set->now_ns);
 		}
@@ -33,7 +33,7 @@ schedule_update(struct link *link)
 		set->waiting_links++;
 	}
 	/* A resend holds up its receiver, and the time until its path counts as dead is running. */
-	if ((*word & bit) && link_has_lost_packets(link)) {
+	if (link_is_waiting(link) && link_has_lost_packets(link)) {
 		TAILQ_REMOVE(&path->waiting, link, turn);
 		TAILQ_INSERT_HEAD(&path->waiting, link, turn);
 	}

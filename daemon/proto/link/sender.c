@@ -9,6 +9,7 @@
 
 #define EMPTY_POOL_RETRY_NS NS_PER_MS
 #define MAX_QUEUED_BYTES (256 * KIB) /* of one stream */
+#define HELD_UP_QUEUE_NS (2 * NS_PER_MS)
 #define FRAME_HEADER_BYTES (14 + IP_UDP_HEADER_BYTES)
 #define MIN_PIECE_BYTES 32 /* of a split record; a shorter one is not worth its header */
 #define MAX_NIC_WAIT_NS (4 * NIC_QUEUE_NS) /* a virtual NIC may be faster than it says */
@@ -177,13 +178,32 @@ may_take_buffer(const struct link *link)
 	return set->io.commons->sending + (has_none ? 0 : set->sending) < set->io.commons->half;
 }
 
+/*
+ * Paths that share a NIC do not settle at equal rates, and a collective ends with the slowest. So a
+ * link that waits for its path soon holds up the lane's other links, which makes room for it.
+ */
+static bool
+queue_is_full(const struct link *link, const struct out_stream *out)
+{
+	const struct link_set *set = link->set;
+	const struct group_layout *layout = set->setup->layout;
+	uint32_t bytes = out->queued * link->packet_bytes;
+
+	if (link_is_waiting(link) && set->io.commons->busy_paths > 1 && layout->has_runs &&
+	    out != &link->out[STREAM_TRANSFER] && out->queued >= MAX(layout->longest_run, 2) &&
+	    bytes >= link->path->congestion.rate * HELD_UP_QUEUE_NS) {
+		return true;
+	}
+	return bytes >= MAX_QUEUED_BYTES;
+}
+
 /* For the stream's packet of this sequence. NULL if it must wait. */
 static struct packet *
 take_packet(struct link *link, const struct out_stream *out, uint16_t sequence)
 {
 	struct packet *packet = NULL;
 
-	if (link->closed || !link->proved || out->queued * link->packet_bytes >= MAX_QUEUED_BYTES) {
+	if (link->closed || !link->proved || queue_is_full(link, out)) {
 		return NULL;
 	}
 	if (!sequence_after(out->credit, sequence)) {
