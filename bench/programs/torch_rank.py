@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 """A PyTorch rank that times a backend's call on f32 as sml-perf times sml's. For each size,
-rank 0 prints a record with each call's mean time over the ranks."""
+rank 0 prints a record with each call's time."""
 
 import contextlib
 import json
@@ -73,7 +73,7 @@ class Exchange:
 
 
 def time_calls(exchange: Exchange, meet: bool, count: int, options: Options) -> list[float]:
-    """Each call's seconds, as the ranks' mean."""
+    """Each call's seconds: the slowest rank's if the ranks meet around it, or else their mean."""
     times = []
     for _ in range(count):
         torch.mul(exchange.values, dist.get_rank() + 1, out=exchange.source)
@@ -89,6 +89,9 @@ def time_calls(exchange: Exchange, meet: bool, count: int, options: Options) -> 
     totals = torch.tensor(times, dtype=torch.float64)
     if options.call == "send":  # a sender may return before its data has left
         dist.broadcast(totals, 1)
+        return totals.tolist()
+    if meet:
+        dist.all_reduce(totals, dist.ReduceOp.MAX)
         return totals.tolist()
     dist.all_reduce(totals)
     return (totals / dist.get_world_size()).tolist()
