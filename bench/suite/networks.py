@@ -69,7 +69,7 @@ def _unshaped(hosts: int, mtu: int) -> list[Row]:
     case = f"{hosts} hosts, MTU {mtu}"
     service, gloo = _pair(case, Spec(hosts=hosts, link="veth", mtu=mtu), "cubic")
     udp = replace(service, label=f"sml, udp, {case}", private=True)
-    bare = Contender(f"a bare UDP loop, {case}", gloo.spec, "udp", (str(mtu),))
+    bare = Contender(f"a bare UDP loop, {case}", gloo.spec, "udp", (str(mtu), "all_reduce"))
     rows = [versus(f"bare-{hosts}-{mtu}", bare, gloo, BUCKET, None)]
     if hosts > 2:
         rows.append(versus(f"hosts-{hosts}-{mtu}", service, gloo, BUCKET, TARGETS_BY_MTU[mtu]))
@@ -90,6 +90,13 @@ def _unshaped(hosts: int, mtu: int) -> list[Row]:
             Row("private-memory", (udp, BUCKET), metric="daemon_mib", at_most=64),
         ]
     return rows
+
+
+def _bare_all_to_all(hosts: int) -> Row:
+    case = f"all-to-all, {hosts} hosts, MTU 1500"
+    _, gloo = _pair(case, Spec(hosts=hosts, link="veth", mtu=1500), "cubic", call="all_to_all")
+    bare = Contender(f"a bare UDP loop, {case}", gloo.spec, "udp", ("1500", "all_to_all"))
+    return versus(f"bare-all-to-all-{hosts}", bare, gloo, BUCKET, None)
 
 
 def _sends() -> list[Row]:
@@ -120,6 +127,7 @@ ROWS = [
     _with_a_fast_nic(middle),
     _share(1024),
     *(row for hosts in (2, 4, 8) for mtu in TARGETS_BY_MTU for row in _unshaped(hosts, mtu)),
+    *(_bare_all_to_all(hosts) for hosts in (2, 4, 8)),
     *_sends(),
     _many_groups(),
     _incast(16, 1, 1500, 8 * MIB),
