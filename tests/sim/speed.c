@@ -36,7 +36,8 @@ double
 speed_percent_of_ideal(struct cluster *cluster, struct timed_call timed)
 {
 	uint32_t size = cluster->node_count * timed.ranks;
-	uint64_t rows = timed.collective == COLLECTIVE_ALLREDUCE ? 1 : size, start_ns, end_ns = 0;
+	uint64_t rows = timed.collective == COLLECTIVE_ALLREDUCE ? 1 : MAX(size, 1);
+	uint64_t start_ns, end_ns = 0;
 	uint16_t placement[IPC_MAX_RANKS] = {0};
 	double wire_bytes;
 	struct job *job;
