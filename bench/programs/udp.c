@@ -208,11 +208,11 @@ time_calls(const struct work *work, size_t rounds)
 {
 	size_t row = rounds * value_bytes / sizeof(float), count = row * hosts;
 	int calls = work->warmup + work->iterations;
-	float *in = calloc(count, sizeof(float)), *out = sums ? in : calloc(count, sizeof(float));
+	float *in = calloc(2 * count, sizeof(float)), *out = sums ? in : in + count;
 	double *seconds = calloc(calls, sizeof(*seconds));
 	float sum = (float)(hosts * (hosts - 1)) / 2;
 
-	if (in == NULL || out == NULL || seconds == NULL) {
+	if (in == NULL || seconds == NULL) {
 		err(1, "malloc");
 	}
 	for (size_t i = 0; i < count; i++) {
@@ -232,9 +232,6 @@ time_calls(const struct work *work, size_t rounds)
 	work_print(work, "UDP sockets", seconds + work->warmup);
 	free(seconds);
 	free(in);
-	if (!sums) {
-		free(out);
-	}
 }
 
 int
