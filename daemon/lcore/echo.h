@@ -41,8 +41,8 @@ struct echo {
 	struct echo_plan plan;
 	uint64_t hold_ns; /* the answering end waits so long, and the asking lcore may sleep */
 	bool compares;	  /* the answering end returns payloads; the first release does not */
-	uint8_t pattern[GROUP_MAX_MTU +
-			ECHO_PATTERN_OFFSETS]; /* random; payloads are parts of it */
+	/* Random bytes, of which each payload is a part. */
+	uint8_t pattern[GROUP_MAX_MTU + ECHO_PATTERN_OFFSETS];
 	_Atomic bool cancelled;
 
 	/* Written by the lcore. */

@@ -53,8 +53,7 @@ sealed_copy(struct running_lane *running, uint32_t node, const struct packet *pl
 	return sealed;
 }
 
-/* Takes the copy, which may be NULL. Transports take `keep` to mean data, and put that in trains.
- */
+/* Takes the copy, or NULL. Transports read `keep` as data, which they put in trains. */
 static void
 send_copy(struct transport_queue *queue, struct packet *copy, const struct destination *to,
 	  bool is_data)

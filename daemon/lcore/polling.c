@@ -117,8 +117,7 @@ search_parked(struct worker *worker, bool explained, uint64_t now_ns)
 
 		TAILQ_REMOVE(&worker->parked, running, entry);
 		TAILQ_INSERT_TAIL(&worker->parked, running, entry);
-		/* A rank that waits for the others on its host gives the lane a deadline, not work.
-		 */
+		/* A rank that waits for its host's others brings a deadline, not work. */
 		if (poll_lane(running, now_ns) ||
 		    lane_deadline(running->lane) != running->parked_deadline_ns) {
 			wake_lane(running, now_ns);

@@ -52,8 +52,7 @@ struct worker {
 	struct relay_batch *batches[DAEMON_MAX_LCORES]; /* by lcore */
 	uint64_t batched;				/* a bit for each that is not NULL */
 
-	/* Idle lanes are parked: only a packet, a message, a deadline or a doorbell gets them
-	 * polled. */
+	/* Parked lanes are polled only after a packet, a message, a deadline or a doorbell. */
 	struct lane_queue awake;
 	struct lane_queue parked;
 	uint32_t awake_count;

@@ -26,8 +26,7 @@
 #define NO_NODE UINT32_MAX
 #define NODE_SWITCH (NO_NODE - 1) /* the group's switch, to send to or to blame */
 
-/* A daemon in a group. Hosts come first, by lowest rank; aggregators, which have no ranks, follow.
- */
+/* A daemon in a group. Hosts come first, by lowest rank, and then the aggregators. */
 struct group_node {
 	char name[NODE_NAME_BYTES];
 	struct endpoint endpoint;

@@ -10,8 +10,7 @@ struct link_window {
 	double nic_rate;  /* its lcore's part of this host's NIC */
 	double link_rate; /* of the slower NIC, in bytes a nanosecond */
 	uint32_t senders; /* that have such a part */
-	bool is_aside;	  /* it carries nothing of an all-reduce, so it gets credit only when it is
-			     used */
+	bool is_aside;	  /* it has no part in an all-reduce, and gets credit only when used */
 	uint32_t streams; /* that share the lane's buffers while a collective runs */
 };
 

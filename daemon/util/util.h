@@ -20,6 +20,14 @@ hash_below(uint64_t number, uint64_t limit)
 	return (uint64_t)((__uint128_t)(number * HASH_MULTIPLIER) * limit >> 64);
 }
 
+/* Unlike a multiplication alone, this breaks up a series of evenly spaced numbers. */
+static inline uint64_t
+hash_mix(uint64_t bits)
+{
+	bits *= HASH_MULTIPLIER;
+	return bits ^ bits >> 32;
+}
+
 /* Into the second-level cache. The address need not be valid. */
 static inline void
 prefetch_bytes(const uint8_t *start, size_t bytes)

@@ -369,8 +369,7 @@ congestion_on_sample(struct congestion *congestion, const struct flight *flight,
 	if (congestion->pause_ns != 0 && flight->sent_ns > congestion->pause_ns) {
 		finish_pause(congestion, flight, queueing_ns);
 	}
-	/* A queue moves little from one sample to the next, unless a pause or a stall lies between.
-	 */
+	/* A queue moves little between two samples, but for a pause or a stall. */
 	if (round->start_ns != 0 && congestion->owed_ns == 0) {
 		uint64_t step_ns = MAX(queueing_ns, congestion->queueing_ns) -
 				   MIN(queueing_ns, congestion->queueing_ns);

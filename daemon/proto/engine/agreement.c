@@ -127,17 +127,10 @@ step_sizes(struct lane *lane, const struct op *op, const struct wire_record *rec
 	return true;
 }
 
-static uint64_t
-mix(uint64_t bits)
-{
-	bits *= HASH_MULTIPLIER;
-	return bits ^ bits >> 32;
-}
-
 uint64_t
 agreement_hash_count(uint32_t source, uint32_t target, uint64_t bytes)
 {
-	return mix(mix(mix((uint64_t)source << 32 | target) ^ bytes));
+	return hash_mix(hash_mix(hash_mix((uint64_t)source << 32 | target) ^ bytes));
 }
 
 /* Waits for good on another sum than zero, since some host is then about to report the counts. */

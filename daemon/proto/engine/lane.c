@@ -14,7 +14,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-/* A role's work in one poll, which bounds the delay to other groups. It fills two GSO frames. */
+/* Of sends or an aggregator's sums. It bounds the delay to other groups, and fills two trains. */
 #define POLL_BYTES (124 * KIB)
 #define MAX_POLL_BLOCKS 32
 #define WATCH_PERIOD_NS (50 * NS_PER_MS)
@@ -129,8 +129,7 @@ lane_receive_from_switch(struct lane *lane, const struct packet *packet, uint64_
 	       lane_switch(lane)->receive(lane->switch_thread, packet);
 }
 
-/* A halted lane must not keep its paths from other groups. Returns false if that was done before.
- */
+/* A halted lane must not keep its paths from other groups. False if they were closed already. */
 static bool
 close_links(struct lane *lane)
 {

@@ -77,7 +77,7 @@ struct lane {
 	struct link_set set;
 	struct link *links; /* by node */
 	uint32_t proved_links;
-	uint32_t poll_blocks; /* for each role in one poll */
+	uint32_t poll_blocks; /* of sends, or of an aggregator's sums, in one poll */
 
 	struct lane_rank *locals;
 	uint32_t local_count;

@@ -97,8 +97,7 @@ route_run(const struct group_layout *layout, const struct call *call, enum patte
 			   pattern == PATTERN_BROADCAST;
 	uint64_t sharers = (uint64_t)layout->lanes * (takes_turns ? layout->hosts : 1);
 
-	/* In an exchange of several steps, a sum would wait for sends that come later in the order.
-	 */
+	/* In an exchange of several steps, a sum would wait for sends that come after it. */
 	if (layout->longest_run == 1 || pattern >= PATTERN_TREE ||
 	    (pattern == PATTERN_EXCHANGE && layout->hosts > 2)) {
 		return 1;

@@ -8,7 +8,7 @@
  * always run and there is no deadlock.
  *
  * Small blocks go in runs of consecutive columns, which share a lane and a route. Each step then
- * moves the whole run before the next step starts.
+ * moves the whole run before the next step starts, and the next step goes to another host.
  */
 #pragma once
 

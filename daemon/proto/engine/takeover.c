@@ -118,8 +118,7 @@ owners_of(const struct lane *lane, enum role role, uint64_t position)
 	while (epoch->older != NULL && position_before(position, epoch->start)) {
 		epoch = epoch->older;
 	}
-	/* A role that skipped far ahead would put off the next change, and all between is repaired.
-	 */
+	/* A role far ahead would put off the next change, and all between needs repair. */
 	if (epoch->aggregators != 0 && lane->repairs != NULL && role != ROLE_SEND &&
 	    position_before(sent + (uint64_t)MAX_LEAD_BLOCKS * lane->layout->lanes, position)) {
 		return NULL;

@@ -14,8 +14,8 @@ struct ack_range {
 struct acks {
 	uint32_t cumulative; /* every number up to it has arrived, or was given up */
 	uint32_t count;	     /* of ranges */
-	struct ack_range
-		*ranges; /* above it, ascending and apart; from malloc() at the first gap */
+	/* Above `cumulative`, ascending and apart. Allocated at the first gap. */
+	struct ack_range *ranges;
 };
 
 /* If there is no room, the oldest range is forgotten. At worst its packets are resent. */

@@ -70,9 +70,8 @@ struct link_set {
 	struct lane_io io;
 	struct link *links; /* by node */
 	uint64_t now_ns;
-	uint64_t deadline_ns; /* no later than any link's */
-	uint64_t *
-		due_ns; /* by node: the same for one link, kept apart so as to be scanned quickly */
+	uint64_t deadline_ns;  /* no later than any link's */
+	uint64_t *due_ns;      /* the same by node, apart from the links for a quick scan */
 	uint64_t flush_ns;     /* when pacing or credit next needs a flush */
 	struct link *dirty;    /* links that may have something to send */
 	bool transfer_arrived; /* saves the lane from polling every link's STREAM_TRANSFER */

@@ -13,9 +13,8 @@
 static uint32_t
 random_place(const struct group_layout *layout, uint64_t now_ns)
 {
-	uint64_t bits = (now_ns * GROUP_MAX_NODES + layout->self) * HASH_MULTIPLIER;
-
-	return (uint32_t)hash_below(bits ^ bits >> 32, layout->nodes);
+	return (uint32_t)hash_below(hash_mix(now_ns * GROUP_MAX_NODES + layout->self),
+				    layout->nodes);
 }
 
 void

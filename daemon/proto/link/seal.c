@@ -12,9 +12,8 @@
 #define KEY_BYTES 16
 #define CIPHER_BLOCK_BYTES 16
 #define EPOCH_SHIFT 32 /* a key seals 2^32 packets, well within RFC 7253's limit of 2^48 blocks */
-#define REPLAY_WORDS                                                                               \
-	64 /* a packet that some 4,000 later ones have overtaken counts as replayed                \
-	    */
+/* A packet that some 4,000 later ones have overtaken counts as replayed. */
+#define REPLAY_WORDS 64
 
 struct __attribute__((packed)) trailer {
 	uint64_t count; /* the nonce */

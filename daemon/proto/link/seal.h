@@ -11,8 +11,7 @@
 
 enum seal_verdict { SEAL_VALID, SEAL_FORGED, SEAL_REPLAYED };
 
-/* False if libgcrypt withholds the cipher, as in FIPS mode. Call it first, on the control thread.
- */
+/* False if libgcrypt withholds the cipher, as in FIPS mode. The control thread calls it first. */
 bool seal_is_available(void);
 
 /* NULL unless the group is sealed. */

@@ -95,8 +95,7 @@ send_numbered(struct link *link, struct packet *packet, struct zero_copy_block *
 	uint32_t number = link->sent.next;
 	struct sent_packet *sent = ring_push(&link->sent);
 
-	/* If the last packet is lost, only a timeout shows it, and that must wait for a late ack.
-	 */
+	/* Only a timeout shows the loss of a last packet, so that asks for a prompt answer. */
 	link->hurried =
 		link_set_has_short_queues(link->set) && link->queue.oldest == link->queue.next;
 	if (link->timeout_ns == NEVER) {

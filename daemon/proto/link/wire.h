@@ -17,7 +17,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "fields and tensors go
 #define FEATURE_TREES 0x4U	   /* blocks and calls may pass through plan/tree.h */
 #define FEATURE_TAKEOVER 0x8U	   /* aggregators may come and go; see engine/takeover.h */
 #define FEATURE_BALANCES 0x10U	   /* alltoallv in one hop; see engine/agreement.h */
-#define FEATURE_RUNS 0x20U	   /* a step moves a run of blocks; see engine/route.h */
+#define FEATURE_RUNS 0x20U	   /* runs of blocks, and hosts in turn; see engine/route.h */
 #define FEATURE_STRIPES 0x100U	   /* every lane moves a share of a large message */
 #define FEATURE_ANY_SOURCE 0x200U  /* as IPC_FEATURE_ANY_SOURCE, which every rank must have too */
 #define FEATURE_SEALED 0x400U	   /* see seal.h; a plan has it only if a node asks for it */
