@@ -22,10 +22,10 @@ hash_below(uint64_t number, uint64_t limit)
 
 /* Unlike a multiplication alone, this breaks up a series of evenly spaced numbers. */
 static inline uint64_t
-hash_mix(uint64_t bits)
+hash_mix(uint64_t number)
 {
-	bits *= HASH_MULTIPLIER;
-	return bits ^ bits >> 32;
+	number *= HASH_MULTIPLIER;
+	return number ^ number >> 32;
 }
 
 /* Into the second-level cache. The address need not be valid. */
