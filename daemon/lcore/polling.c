@@ -144,10 +144,12 @@ worker_poll(struct worker *worker, uint64_t now_ns, uint64_t *deadline_ns)
 			counter_get(&worker->shared->stats.busy_ns);
 	}
 	*deadline_ns = echoes_poll(&worker->echoes, now_ns);
+	worker->collectives = COLLECTIVES_IDLE;
 	for (struct running_lane *running = TAILQ_FIRST(&worker->awake), *next; running != NULL;
 	     running = next) {
 		next = TAILQ_NEXT(running, entry);
 		worked |= poll_lane(running, now_ns);
+		worker->collectives = MAX(worker->collectives, lane_collectives(running->lane));
 		if (worker->awake_count > UNPARKED_LANES) {
 			if (now_ns < running->active_ns + PARK_AFTER_NS) {
 				*deadline_ns =

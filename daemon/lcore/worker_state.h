@@ -3,6 +3,7 @@
 #pragma once
 
 #include "lcore/echo.h"
+#include "proto/engine/lane.h"
 #include "proto/link/commons.h"
 
 #define LANE_BUCKETS 256
@@ -46,6 +47,7 @@ struct worker {
 	struct lane_list group_buckets[LANE_BUCKETS];	 /* by group id */
 	struct running_lane *with_switch[IPC_MAX_LANES]; /* of the newest group that has one */
 	bool asleep;					 /* as the ranks have been told */
+	enum collectives_state collectives; /* the highest of its lanes', at the last poll */
 	struct echo_table echoes;
 
 	/* For other lanes, in this turn. */

@@ -27,6 +27,7 @@
 #define MAX_POLLED_SLEEP_NS (5 * NS_PER_MS)
 #define MAX_SLEEP_NS (100 * NS_PER_MS)
 #define SHARED_TURN_NS (150 * NS_PER_US)
+#define ANSWER_NS (3 * NS_PER_US) /* about what it costs to yield and come back */
 #define WAKE_EVENTS 64
 /* How often an lcore that is awake looks for doorbells, which the ranks of parked lanes ring. */
 #define BUSY_DOORBELL_NS (200 * NS_PER_US)
@@ -144,6 +145,21 @@ sleep_until_woken(struct lcore_loop *loop)
 	}
 }
 
+/*
+ * Whether an lcore that shares its CPU should yield. A rank has nothing to do until its collective
+ * ends, and a near peer answers soon.
+ */
+static bool
+is_turn_over(const struct lcore_loop *loop, bool busy, uint64_t yielded_ns)
+{
+	enum collectives_state state = loop->worker.collectives;
+
+	if (state == COLLECTIVES_JUST_FINISHED || loop->now_ns - yielded_ns >= SHARED_TURN_NS) {
+		return true;
+	}
+	return !busy && (state == COLLECTIVES_IDLE || loop->now_ns - loop->active_ns >= ANSWER_NS);
+}
+
 static int
 run(void *argument)
 {
@@ -160,7 +176,7 @@ run(void *argument)
 			   loop->now_ns - loop->doorbell_ns >=
 				   (busy ? BUSY_DOORBELL_NS : IDLE_DOORBELL_NS)) {
 			take_events(loop);
-		} else if (shares_core && (!busy || loop->now_ns - yielded_ns >= SHARED_TURN_NS)) {
+		} else if (shares_core && is_turn_over(loop, busy, yielded_ns)) {
 			/* Otherwise a rank that is ready waits milliseconds for the next tick. */
 			sched_yield();
 			yielded_ns = clock_now_ns();

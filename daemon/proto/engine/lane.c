@@ -294,6 +294,19 @@ lane_proved(struct lane *lane)
 	return lane->proved_links == lane->layout->nodes;
 }
 
+enum collectives_state
+lane_collectives(const struct lane *lane)
+{
+	if (lane->halted) {
+		return COLLECTIVES_IDLE;
+	}
+	if (lane->admitted != lane->finished) {
+		return COLLECTIVES_RUNNING;
+	}
+	return lane->last_finish_ns == lane->set.now_ns ? COLLECTIVES_JUST_FINISHED
+							: COLLECTIVES_IDLE;
+}
+
 bool
 lane_drained(const struct lane *lane)
 {

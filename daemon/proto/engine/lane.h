@@ -33,6 +33,14 @@ void lane_expire(struct lane *lane, uint64_t now_ns);
 /* Whether every link has carried a full-size packet. */
 bool lane_proved(struct lane *lane);
 
+enum collectives_state {
+	COLLECTIVES_IDLE,
+	COLLECTIVES_JUST_FINISHED, /* in the last poll; only lane 0 tells */
+	COLLECTIVES_RUNNING,	   /* every local rank has posted one that is unfinished */
+};
+
+enum collectives_state lane_collectives(const struct lane *lane);
+
 /* Whether the peers have everything that this lane sent. */
 bool lane_drained(const struct lane *lane);
 
