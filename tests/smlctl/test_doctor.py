@@ -122,6 +122,14 @@ def test_udp_sockets_follow_a_small_mtu(host, smlctl):
     assert checks(smlctl) == ["daemon"]
 
 
+def test_a_host_whose_addresses_cannot_be_read_is_not_healthy(host, smlctl, daemon):
+    share(host, "mtu", 9000, UDP)
+    daemon()
+    smlctl("doctor")
+    smlctl.instead["ip -json address"] = lambda *_: "1: lo: <LOOPBACK>"
+    assert checks(smlctl) == ["device"]
+
+
 @pytest.mark.parametrize("name", ["ice.pkg.xz", "ice.pkg.zst", "ice-0123456789abcdef.pkg"])
 def test_ice_takes_its_package_under_other_names(host, smlctl, name):
     host.path(ICE_PACKAGE).unlink()

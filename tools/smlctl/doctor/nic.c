@@ -259,7 +259,7 @@ check_udp(struct target *target)
 	const char *owner = NULL;
 	struct network network;
 
-	if (address != NULL && network_read(&network) == EXIT_OK) {
+	if (address != NULL && read_network_or_report(target, &network)) {
 		owner = network_owner(&network, address);
 		if (owner == NULL) {
 			report_finding(target, "device",

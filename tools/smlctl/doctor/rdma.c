@@ -2,7 +2,6 @@
 /* Checks of RDMA, from sysfs alone, since libibverbs hides the devices that it cannot use. */
 #include "tools/smlctl/doctor/rdma.h"
 
-#include "tools/smlctl/command.h"
 #include "tools/smlctl/doctor/host.h"
 #include "tools/smlctl/doctor/nic.h"
 #include "tools/smlctl/host/config.h"
@@ -187,7 +186,7 @@ check_subnet(struct target *target, const char *interface)
 	const json_t *other;
 	size_t i;
 
-	if (network_read(&network) != EXIT_OK) {
+	if (!read_network_or_report(target, &network)) {
 		return;
 	}
 	json_array_foreach (network.interfaces, i, other) {

@@ -18,6 +18,17 @@ report_finding(struct target *target, const char *check, const char *cause, cons
 	}
 }
 
+bool
+read_network_or_report(struct target *target, struct network *network)
+{
+	if (network_try_read(network) == NULL) {
+		return true;
+	}
+	report_finding(target, "device", "The 'ip' command cannot list addresses and routes",
+		       "sudo apt install iproute2  # 4.17 or later; then try 'ip -json address'");
+	return false;
+}
+
 const char *
 edit_command(const struct target *target, const char *advice)
 {

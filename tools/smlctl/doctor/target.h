@@ -2,6 +2,8 @@
 /* What `smlctl doctor` examines. Its checks only read, and none needs the daemon or root. */
 #pragma once
 
+#include "tools/smlctl/host/network.h"
+
 #include <jansson.h>
 #include <stdbool.h>
 
@@ -19,6 +21,9 @@ struct target {
 
 /* cause is a sentence without its full stop, and fix is a shell command. */
 void report_finding(struct target *target, const char *check, const char *cause, const char *fix);
+
+/* Returns false with a finding, since a host that cannot be checked must not pass as healthy. */
+bool read_network_or_report(struct target *target, struct network *network);
 
 const char *edit_command(const struct target *target, const char *advice);
 const char *unit_setting_command(const struct target *target, const char *settings);

@@ -11,29 +11,29 @@
 #include <stdlib.h>
 #include <string.h>
 
-static int
+static const char *
 read_list(const char *const *argv, json_t **list)
 {
 	struct program_result result = program_run(argv);
 
 	if (result.complaint != NULL) {
-		return fail(EXIT_FAILED, "%s", result.complaint);
+		return result.complaint;
 	}
 	*list = keep(json_loads(result.output, 0, NULL));
 	if (!json_is_array(*list)) {
-		return fail(EXIT_FAILED, "'%s' printed no JSON; install iproute2 4.17 or later.",
-			    program_describe(argv));
+		return textf("'%s' printed no JSON; install iproute2 4.17 or later.",
+			     program_describe(argv));
 	}
-	return EXIT_OK;
+	return NULL;
 }
 
-static int
+static const char *
 add_routes(struct network *network, int family)
 {
 	json_t *routes = NULL;
 	json_t *route;
 	size_t i;
-	int status = read_list(
+	const char *complaint = read_list(
 		ARGV("ip", "-json", textf("-%d", family), "route", "show", "table", "all"),
 		&routes);
 
@@ -41,22 +41,31 @@ add_routes(struct network *network, int family)
 		json_object_set_new(route, "family", json_integer(family));
 		json_array_append(network->routes, route);
 	}
-	return status;
+	return complaint;
+}
+
+const char *
+network_try_read(struct network *network)
+{
+	const char *complaint =
+		read_list(ARGV("ip", "-json", "address", "show"), &network->interfaces);
+
+	network->routes = keep(json_array());
+	if (complaint == NULL) {
+		complaint = add_routes(network, 4);
+	}
+	if (complaint == NULL && file_exists("/proc/net/if_inet6")) {
+		complaint = add_routes(network, 6);
+	}
+	return complaint;
 }
 
 int
 network_read(struct network *network)
 {
-	int status = read_list(ARGV("ip", "-json", "address", "show"), &network->interfaces);
+	const char *complaint = network_try_read(network);
 
-	network->routes = keep(json_array());
-	if (status == EXIT_OK) {
-		status = add_routes(network, 4);
-	}
-	if (status == EXIT_OK && file_exists("/proc/net/if_inet6")) {
-		status = add_routes(network, 6);
-	}
-	return status;
+	return complaint != NULL ? fail(EXIT_FAILED, "%s", complaint) : EXIT_OK;
 }
 
 json_t *

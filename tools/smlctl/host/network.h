@@ -16,6 +16,9 @@ struct subnet {
 	uint32_t mask;
 };
 
+/* Returns NULL, or what went wrong. Prints nothing. */
+const char *network_try_read(struct network *network);
+
 /* Returns an exit_code. */
 int network_read(struct network *network);
 
