@@ -226,7 +226,7 @@ combinations_check(struct reader *reader)
 	struct settings *settings = reader->settings;
 	const char *const *use = settings->aggregator.use;
 	uint32_t metrics = settings->metrics.listen;
-	uint32_t control = address_ipv4(&settings->control.listen);
+	const struct ip_address *control = &settings->control.listen;
 	const char *listen = "";
 
 	config_lookup_string(reader->tree, "control.listen", &listen);
@@ -252,6 +252,7 @@ combinations_check(struct reader *reader)
 	}
 	check_switchml(reader, settings);
 	REQUIRE(settings->metrics.port == 0 || settings->metrics.port != settings->control.port ||
-			(metrics != control && metrics != INADDR_ANY && control != INADDR_ANY),
+			(metrics != INADDR_ANY && address_is_set(control) &&
+			 metrics != address_ipv4(control)),
 		"metrics.port", "and control.port are both %u; change one", settings->metrics.port);
 }

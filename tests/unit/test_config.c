@@ -369,6 +369,8 @@ test_impossible_combinations(void)
 	REFUSED(NIC "}; aggregator: { use = [\"a\", \"a\"]; };", 1, "twice");
 	REFUSED("control: { seal = true; };", 1, "control.key_file");
 	REFUSED("metrics: { port = 7730; };", 1, "control.port");
+	REFUSED("metrics: { port = 7730; }; control: { listen = \"::\"; };", 1, "control.port");
+	ACCEPTED("metrics: { port = 7730; }; control: { listen = \"fd00::1\"; };");
 	REFUSED("switchml: { packet_elements = 128; };", 1, "64 or 256");
 	REFUSED("switchml: { threads = 2; worker_port = 65535; };", 1, "65534");
 	REFUSED("switchml: { threads = 4; max_outstanding_packets = 2; };", 1, "4 to 4680");
