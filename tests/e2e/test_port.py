@@ -24,6 +24,7 @@ from harness.ranks import RankJob, run_ranks
 from sml_local import ClusterError
 
 SOL_PACKET, PACKET_AUXDATA, ETH_P_ALL = 263, 8, 3
+UDP_SEGMENT = 103
 FIRST_LANE_PORT = 7740
 SINGLE_FRAMES = {"port.device": "net_af_packet0,iface=eth0,gso=0"}
 
@@ -211,6 +212,20 @@ def test_gso_is_ordinary_datagrams_once_the_kernel_has_cut_it_up(make_cluster):
     shell(cluster.hosts[0], "ip link set eth0 gso_max_segs 1")
     allreduce(cluster)
     assert [counter(host, "rx_malformed") for host in cluster.hosts] == [0, 0]
+
+
+def send_train(_rank, address, port_number, datagram_bytes):
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as udp:
+        udp.setsockopt(socket.SOL_UDP, UDP_SEGMENT, datagram_bytes)
+        udp.sendto(bytes(3 * datagram_bytes), (address, port_number))
+
+
+def test_a_train_of_datagrams_above_the_mtu_is_counted(make_cluster):
+    cluster = make_cluster(link="veth", mtu=9000, host_settings={1: {"port.mtu": 1500}})
+    host = cluster.hosts[1]
+    address = host.attachment.port_address
+    run_ranks(cluster, send_train, address, FIRST_LANE_PORT, 3000, placement=[0])
+    eventually(lambda: counter(host, "rx_malformed") == 1, "the train to be counted")
 
 
 def test_a_host_without_gso_is_sent_single_frames(make_cluster):

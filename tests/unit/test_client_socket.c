@@ -7,6 +7,7 @@
 
 #include <errno.h>
 #include <event2/event.h>
+#include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -24,6 +25,15 @@ sendmsg(int fd, const struct msghdr *message, int flags)
 		return -1;
 	}
 	return syscall(SYS_sendmsg, fd, message, flags);
+}
+
+static bool g_memfd_fails;
+
+int
+memfd_create(const char *name, unsigned int flags)
+{
+	errno = EMFILE;
+	return g_memfd_fails ? -1 : (int)syscall(SYS_memfd_create, name, flags);
 }
 
 /* While the gate is shut, work on a heap's pages takes for ever. */
@@ -49,7 +59,8 @@ on_closed(void *context, struct client *client, const char *how)
 {
 }
 
-static struct self g_self = {.settings = &config_defaults, .lcores = &(struct lcores){0}};
+static struct lcores g_lcores;
+static struct self g_self = {.settings = &config_defaults, .lcores = &g_lcores};
 static struct clients g_clients = {&g_self, .events.closed = on_closed};
 static struct client_server g_server;
 
@@ -175,6 +186,26 @@ test_no_client_waits_for_work_on_another_clients_pages(void)
 	close_last_client(other);
 }
 
+static void
+test_a_client_may_greet_again_after_a_refusal(void)
+{
+	const struct ipc_request hello = {IPC_HELLO, .hello = {1, 1}};
+	int fd = connect_client();
+	struct ipc_reply reply;
+
+	g_lcores.lcore[g_lcores.count++].epoll_fd = epoll_create1(0);
+	g_memfd_fails = true;
+	ask(fd, hello);
+	CU_ASSERT(await_reply(fd, &reply) == sizeof(reply) &&
+		  strstr(reply.error_text, "ulimit -n") != NULL);
+	g_memfd_fails = false;
+	ask(fd, hello);
+	CU_ASSERT(succeeds(fd));
+	close_last_client(fd);
+	close(g_lcores.lcore[--g_lcores.count].epoll_fd);
+}
+
 RUN_TESTS(TEST(test_no_client_waits_for_work_on_another_clients_pages),
+	  TEST(test_a_client_may_greet_again_after_a_refusal),
 	  TEST(test_a_reply_outlasts_a_passing_send_error),
 	  TEST(test_a_reply_that_cannot_be_sent_ends_the_connection))

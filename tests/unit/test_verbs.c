@@ -296,6 +296,13 @@ settings_and_flows_reach_the_wire(void)
 	turn();
 	CU_ASSERT_EQUAL(near->pkey_index, 1);
 	deliver(0, 0, 64);
+	/* It moves the partition back, and the first restart fails. */
+	near->pkeys[2] = 0x8005;
+	near->has_event = near->fails_next_reset = true;
+	turn();
+	CU_ASSERT(!sender.info.link_up);
+	EVENTUALLY(sender.info.link_up);
+	CU_ASSERT_EQUAL(near->pkey_index, 2);
 	close_ends();
 }
 

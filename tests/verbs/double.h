@@ -30,6 +30,7 @@ struct double_device {
 	bool is_stalled;	      /* sends stay queued */
 	bool marks;		      /* it sets ECN's mark on what it sends */
 	bool fails_next_send;	      /* which stops the queue pair */
+	bool fails_next_reset;	      /* of a queue pair, which then stays as it was */
 	bool has_event;
 
 	/* What it has seen. */

@@ -238,6 +238,10 @@ ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
 	    attr_mask != (IBV_QP_STATE | required[attr->qp_state]) ||
 	    (attr->qp_state != IBV_QPS_RESET && attr->qp_state != pair->state + 1))
 		return EINVAL;
+	if (attr->qp_state == IBV_QPS_RESET && double_of(qp->context)->fails_next_reset) {
+		double_of(qp->context)->fails_next_reset = false;
+		return EAGAIN;
+	}
 	if (attr->qp_state == IBV_QPS_RESET)
 		reset(qp);
 	if (attr->qp_state == IBV_QPS_INIT) {
