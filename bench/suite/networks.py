@@ -133,5 +133,5 @@ ROWS = [
     _incast(16, 1, 1500, 8 * MIB),
     _incast(16, 100, 1500, BUCKET),
     _incast(64, 100, 1500, 8 * MIB),
-    _incast(256, 100, 1500, BUCKET),  # takes 14 GiB and 12 minutes
+    _incast(256, 100, 1500, BUCKET),  # takes 14 GiB and up to 12 minutes
 ]
