@@ -17,27 +17,35 @@ struct sender {
 static struct packing g_packing;
 static uint64_t g_now_ns;
 
-/* Returns the share of the blocks that were packed. */
+/* Returns the share of the blocks that were packed. With nic_rate, they wait only in the network.
+ */
 static double
-run(struct sender sender, uint64_t duration_ms)
+run_behind(struct sender sender, double nic_rate, uint32_t lcores, uint64_t duration_ms)
 {
 	uint64_t end_ns = g_now_ns + duration_ms * NS_PER_MS, blocks = 0, packed = 0;
 
-	g_packing.link_rate = sender.network;
+	g_packing.link_rate = nic_rate > 0 ? nic_rate : sender.network;
+	g_packing.share_rate = g_packing.link_rate / lcores;
 	for (; g_now_ns < end_ns; blocks++) {
-		uint32_t bytes = (uint32_t)(BLOCK_BYTES * (g_packing.on ? sender.kept : 1));
-		double cpu_ns =
-			BLOCK_BYTES / (g_packing.on ? sender.packing_cpu : sender.plain_cpu);
+		bool packs = g_packing.on && (nic_rate == 0 || packing_link_is_loaded(&g_packing));
+		uint32_t bytes = (uint32_t)(BLOCK_BYTES * (packs ? sender.kept : 1));
+		double cpu_ns = BLOCK_BYTES / (packs ? sender.packing_cpu : sender.plain_cpu);
 		uint64_t sent_ns = g_now_ns;
 
-		packed += g_packing.on;
-		g_packing.offered_bytes += BLOCK_BYTES;
+		packed += packs;
+		g_packing.offered_bytes += packs ? BLOCK_BYTES : 0;
 		g_packing.saved_bytes += BLOCK_BYTES - bytes;
 		g_packing.busy_ns += (uint64_t)(cpu_ns * sender.own_share);
 		g_now_ns += (uint64_t)MAX(cpu_ns, bytes / sender.network);
 		packing_on_ack(&g_packing, bytes, sent_ns, g_now_ns);
 	}
 	return (double)packed / (double)blocks;
+}
+
+static double
+run(struct sender sender, uint64_t duration_ms)
+{
+	return run_behind(sender, 0, 1, duration_ms);
 }
 
 static double
@@ -64,6 +72,37 @@ static void
 it_packs_for_a_full_link_even_so(void)
 {
 	CU_ASSERT(run_afresh((struct sender){1.25, 1.4, 1.8, 1, 0.4}, 5000) > 0.9);
+}
+
+static void
+a_burst_beyond_the_links_speed_is_forgotten(void)
+{
+	struct sender steady = {1.25, 4, 4, 1, 0.4}, burst = steady;
+
+	burst.network *= 1.4;
+	g_packing = (struct packing){0};
+	for (int i = 0; i < 3; i++) {
+		run_behind(burst, 1.25, 1, 70);
+		CU_ASSERT(run_behind(steady, 1.25, 1, 2000) > 0.9);
+	}
+}
+
+static void
+an_lcore_packs_on_what_the_nics_other_lcores_leave_it(void)
+{
+	const struct sender idle = {0.9, 4, 4, 1, 0.4}, busy = {0.9, 1.1, 2.5, 1, 0.4};
+
+	g_packing = (struct packing){0};
+	CU_ASSERT(run_behind(idle, 1.25, 2, 5000) > 0.9);
+	g_packing = (struct packing){0};
+	CU_ASSERT(run_behind(busy, 1.25, 2, 5000) > 0.9);
+}
+
+static void
+a_virtual_nic_beyond_its_speed_is_not_the_limit(void)
+{
+	g_packing = (struct packing){0};
+	CU_ASSERT(run_behind((struct sender){2, 4, 4, 1, 0.4}, 1.25, 2, 2000) == 0);
 }
 
 static void
@@ -140,7 +179,9 @@ it_seldom_tries_data_that_does_not_shrink(void)
 
 RUN_TESTS(TEST(it_packs_while_the_network_limits),
 	  TEST(it_does_not_even_try_while_the_lcore_is_busy),
-	  TEST(it_packs_for_a_full_link_even_so),
+	  TEST(it_packs_for_a_full_link_even_so), TEST(a_burst_beyond_the_links_speed_is_forgotten),
+	  TEST(an_lcore_packs_on_what_the_nics_other_lcores_leave_it),
+	  TEST(a_virtual_nic_beyond_its_speed_is_not_the_limit),
 	  TEST(a_busy_lcore_that_only_passes_the_links_speed_does_not_try),
 	  TEST(it_gives_up_when_another_cpu_limits), TEST(it_follows_a_network_that_changes),
 	  TEST(stalls_of_a_peer_do_not_make_trials_longer),

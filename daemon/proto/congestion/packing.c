@@ -3,16 +3,16 @@
 
 #include "util/util.h"
 
-#include <math.h>
-
 #define FIRST_WINDOW_NS (8 * NS_PER_MS)
 #define WINDOW_NS (32 * NS_PER_MS)
-#define SLOW_RATE 0.135	   /* about 1 Gb/s, at which packing costs a CPU next to nothing */
-#define MAX_BUSY 0.6	   /* of the time, for a trial */
-#define SATURATED 0.9	   /* of the time, so that the lcore may be the limit */
-#define MIN_GAIN 0.95	   /* below 1, since nothing is gained until the other hosts pack too */
-#define FULL 0.85	   /* of the plain rate */
-#define LINK_TOLERANCE 0.1 /* a virtual NIC may exceed its speed, and is then not the limit */
+#define SLOW_RATE 0.135 /* about 1 Gb/s, at which packing costs a CPU next to nothing */
+#define MAX_BUSY 0.6	/* of the time, for a trial */
+#define SATURATED 0.9	/* of the time, so that the lcore may be the limit */
+#define MIN_GAIN 0.95	/* below 1, since nothing is gained until the other hosts pack too */
+#define FULL 0.85	/* of the plain rate */
+#define LINK_TOLERANCE 0.1
+#define LOADED 0.5	/* of the lcore's share, at which the link may be what holds packets up */
+#define PLAIN_DECAY 0.9 /* for each window in which nothing is packed */
 #define STEADY_WINDOWS 3
 #define SLOWER_WINDOWS 3
 #define TRIAL_WINDOWS 8 /* after which packing has proved itself */
@@ -37,13 +37,24 @@ longer(uint32_t windows)
 static bool
 is_slow(const struct packing *packing)
 {
-	return packing->plain_rate < (packing->link_rate < SLOW_RATE ? SLOW_RATE : SLOW_RATE / 3);
+	return packing->plain_rate < (packing->share_rate < SLOW_RATE ? SLOW_RATE : SLOW_RATE / 3);
 }
 
+/*
+ * An lcore gets more than its share while the NIC's other lcores pack. Only a virtual NIC exceeds
+ * its whole speed, and it is then not the limit.
+ */
 static bool
-is_link_speed(const struct packing *packing, double rate)
+loads_link(const struct packing *packing, double rate, double least_load)
 {
-	return fabs(rate - packing->link_rate) < LINK_TOLERANCE * packing->link_rate;
+	return rate > least_load * packing->share_rate &&
+	       rate < (1 + LINK_TOLERANCE) * packing->link_rate;
+}
+
+bool
+packing_link_is_loaded(const struct packing *packing)
+{
+	return loads_link(packing, packing->plain_rate, LOADED);
 }
 
 /*
@@ -62,7 +73,9 @@ judge_packing(struct packing *packing, double rate, double busy)
 {
 	double kept = 1 - (double)packing->saved_bytes / (double)MAX(packing->offered_bytes, 1);
 
-	packing->plain_rate = MAX(packing->plain_rate, rate);
+	/* A burst, as from a shaper, must not keep every link from packing for good. */
+	packing->plain_rate =
+		MAX(rate, (packing->offered_bytes == 0 ? PLAIN_DECAY : 1) * packing->plain_rate);
 	if (packing->windows == 1 || packing->offered_bytes == 0 || is_slow(packing)) {
 		return;
 	}
@@ -96,8 +109,9 @@ end_window(struct packing *packing)
 		judge_packing(packing, rate, busy);
 	} else {
 		packing->plain_rate =
-			packing->windows == 1 ? rate : MAX(rate, 0.9 * packing->plain_rate);
-		packing->steady = is_link_speed(packing, rate) ? packing->steady + 1 : 0;
+			packing->windows == 1 ? rate : MAX(rate, PLAIN_DECAY * packing->plain_rate);
+		packing->steady =
+			loads_link(packing, rate, 1 - LINK_TOLERANCE) ? packing->steady + 1 : 0;
 		if (packing->windows > packing->pause && is_worth_trying(packing, busy)) {
 			switch_to(packing, true);
 		} else if (packing->windows > packing->pause) {

@@ -11,8 +11,9 @@
 
 /* Starts zeroed. Rates are in bytes a nanosecond. */
 struct packing {
-	uint64_t busy_ns; /* the lcore keeps it up to date */
-	double link_rate; /* likewise the links, with the lcore's part of their NICs' speed */
+	uint64_t busy_ns;  /* the lcore keeps it up to date */
+	double link_rate;  /* likewise the links, with the slower NIC's speed */
+	double share_rate; /* and the lcore's part of that */
 	bool on;
 
 	/* The window being measured. It counts only time in which data was in flight. */
@@ -34,6 +35,9 @@ struct packing {
 };
 
 void packing_on_ack(struct packing *packing, uint32_t bytes, uint64_t sent_ns, uint64_t now_ns);
+
+/* Whether unpacked data comes near the link's speed, without going beyond it. */
+bool packing_link_is_loaded(const struct packing *packing);
 
 /* False for a while after blocks that did not shrink. Each call counts as one block. */
 bool packing_should_try(struct packing *packing);

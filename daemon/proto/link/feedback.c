@@ -123,6 +123,7 @@ void
 feedback_take(struct link *link, const struct packet *packet)
 {
 	const struct wire_header *header = (const struct wire_header *)packet->data;
+	struct packing *packing = &link->set->io.commons->packing;
 	struct news news = {.largest = header->ack};
 
 	take_credit(link, header);
@@ -140,8 +141,8 @@ feedback_take(struct link *link, const struct packet *packet)
 	if (!news.any) {
 		return;
 	}
-	link->set->io.commons->packing.link_rate =
-		MIN(link->window.link_rate, link->window.nic_rate);
+	packing->link_rate = link->window.link_rate;
+	packing->share_rate = MIN(link->window.link_rate, link->window.nic_rate);
 	if (number_after(news.largest, link->largest_acked)) {
 		link->largest_acked = news.largest;
 		if (news.sampled) {

@@ -16,9 +16,6 @@
 #include <stdlib.h>
 
 #define QUEUED_FLIGHT_BYTES (256 * KIB)
-/* Of its stated speed, what a link delivers when it is what holds packets up. */
-#define FULL_LINK_LEAST_LOAD 0.5
-#define FULL_LINK_MOST_LOAD 1.1
 
 /* After this part of its timeout without progress, probes find out what a path still carries. */
 #define SUSPECT_DIVISOR 8
@@ -187,16 +184,13 @@ prepare(struct link *link)
 static bool
 is_hindered(const struct link *link)
 {
-	const struct packing *packing = &link->set->io.commons->packing;
 	bool has_queue = link->queue.oldest != link->queue.next;
-	double load;
 
 	if (has_queue || link->flight_bytes < QUEUED_FLIGHT_BYTES) {
 		return has_queue;
 	}
-	load = packing->plain_rate / packing->link_rate;
 	return congestion_queue_stands(&link->path->congestion) ||
-	       (load > FULL_LINK_LEAST_LOAD && load < FULL_LINK_MOST_LOAD);
+	       packing_link_is_loaded(&link->set->io.commons->packing);
 }
 
 /* Sends the credit and the acknowledgements that no data has carried. */
