@@ -17,8 +17,7 @@ struct sender {
 static struct packing g_packing;
 static uint64_t g_now_ns;
 
-/* Returns the share of the blocks that were packed. With nic_rate, they wait only in the network.
- */
+/* Returns the share of blocks that were packed. With nic_rate, they wait only in the network. */
 static double
 run_behind(struct sender sender, double nic_rate, uint32_t lcores, uint64_t duration_ms)
 {

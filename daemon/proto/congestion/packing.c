@@ -5,12 +5,12 @@
 
 #define FIRST_WINDOW_NS (8 * NS_PER_MS)
 #define WINDOW_NS (32 * NS_PER_MS)
-#define SLOW_RATE 0.135 /* about 1 Gb/s, at which packing costs a CPU next to nothing */
-#define MAX_BUSY 0.6	/* of the time, for a trial */
-#define SATURATED 0.9	/* of the time, so that the lcore may be the limit */
-#define MIN_GAIN 0.95	/* below 1, since nothing is gained until the other hosts pack too */
-#define FULL 0.85	/* of the plain rate */
-#define LINK_TOLERANCE 0.1
+#define SLOW_RATE 0.135	   /* about 1 Gb/s, at which packing costs a CPU next to nothing */
+#define MAX_BUSY 0.6	   /* of the time, for a trial */
+#define SATURATED 0.9	   /* of the time, so that the lcore may be the limit */
+#define MIN_GAIN 0.95	   /* below 1, since nothing is gained until the other hosts pack too */
+#define FULL 0.85	   /* of the plain rate */
+#define LINK_TOLERANCE 0.1 /* by which a measured rate may miss a stated speed */
 #define LOADED 0.5	/* of the lcore's share, at which the link may be what holds packets up */
 #define PLAIN_DECAY 0.9 /* for each window in which nothing is packed */
 #define STEADY_WINDOWS 3
