@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
-"""A PyTorch rank that times a backend's call on f32. For each size, rank 0 prints a record with each
-call's time."""
+"""A PyTorch rank that times a backend's call on f32. For each size, rank 0 prints a record with
+each call's time."""
 
 import contextlib
 import json

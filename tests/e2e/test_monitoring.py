@@ -239,7 +239,7 @@ def send_a_large_message(rank):
 def test_tshark_knows_stripes_and_standings(make_cluster, tmp_path):
     cluster, file = make_cluster(hosts=3, lcores=2, aggregators=1), tmp_path / "steps.pcapng"
     with capturing(cluster, file):
-        cluster.run("sml-perf -b 1M -e 1M -n 2 -w 0".split())
+        cluster.run(["sml-perf", "-b", "1M", "-e", "1M", "-n", "2", "-w", "0"])
         run_ranks(cluster, send_a_large_message, placement=[0, 1])
     summaries = tshark(file, "-V")
     assert "stripes" in summaries
