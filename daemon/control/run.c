@@ -15,6 +15,7 @@
 #include <errno.h>
 #include <event2/event.h>
 #include <inttypes.h>
+#include <malloc.h>
 #include <signal.h>
 #include <sys/eventfd.h>
 #include <sys/signalfd.h>
@@ -22,7 +23,7 @@
 #include <unistd.h>
 
 #define WATCHDOG_TICKS (1000 / TICK_MS)
-#define LINGER_TICKS (1000 / TICK_MS) /* of a private daemon, for a job that connects again */
+#define LINGER_TICKS (1000 / TICK_MS) /* of an unused daemon, for a job that connects again */
 
 enum { ON_TICK, ON_LCORES, ON_SIGNAL, EVENT_COUNT };
 
@@ -80,15 +81,21 @@ stop(struct loop *loop)
 	}
 }
 
+/* A private daemon exits. A service returns the memory that the allocator kept from its jobs. */
 static void
-stop_if_unused(struct loop *loop)
+rest_if_unused(struct loop *loop)
 {
 	bool is_used =
 		!LIST_EMPTY(&loop->control.clients.all) || !LIST_EMPTY(&loop->control.groups.all);
 
 	loop->unused_ticks = is_used ? 0 : loop->unused_ticks + 1;
-	if (loop->unused_ticks > LINGER_TICKS) {
+	if (loop->unused_ticks != LINGER_TICKS + 1) {
+		return;
+	}
+	if (loop->settings->is_private) {
 		stop(loop);
+	} else {
+		malloc_trim(0);
 	}
 }
 
@@ -98,9 +105,7 @@ on_tick(evutil_socket_t fd, short events, void *argument)
 	struct loop *loop = argument;
 
 	control_tick(&loop->control, clock_now_ns());
-	if (loop->settings->is_private) {
-		stop_if_unused(loop);
-	}
+	rest_if_unused(loop);
 	if (++loop->ticks % WATCHDOG_TICKS == 0) {
 		feed_watchdog(loop);
 	}

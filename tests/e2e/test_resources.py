@@ -43,6 +43,28 @@ def test_memory_grows_with_neither_size_nor_number_of_operations(make_cluster, l
             assert max(later) < min(first + SLACK_MIB, LIMIT_MIB), used
 
 
+def sum_in_each_group(rank, count):
+    data = rank.client.alloc(1, np.int32)
+    for group in [rank.client.join() for _ in range(count)]:
+        group.run("allreduce", data, data, 1, Dtype.I32, Op.MAX)
+    rank.pause("live")
+
+
+@pytest.mark.skipif(bool(sanitizer_prefix()), reason="AddressSanitizer keeps what is freed")
+def test_an_unused_daemon_returns_the_memory_of_its_groups(make_cluster):
+    cluster = make_cluster()
+    pid = cluster.hosts[0].daemon.pid
+    check_cases(cluster, [Case(count=1 << 22)])  # touches the port's buffers
+    before = resident_mib(pid)
+    job = RankJob(cluster, sum_in_each_group, 500)
+    job.wait_for("live")
+    live = resident_mib(pid)
+    assert live > before + 2 * SLACK_MIB
+    job.resume("live")
+    job.results()
+    eventually(lambda: resident_mib(pid) < before + SLACK_MIB, "the memory to be returned", 15)
+
+
 def test_a_count_beyond_2_to_the_31(make_cluster):
     count = 2**31 + 12_345
     command = f"sml-perf -d uint8 -b {count} -e {count} -n 1 -w 0 --placement in --json"
