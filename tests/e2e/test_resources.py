@@ -50,7 +50,6 @@ def sum_in_each_group(rank, count):
     rank.pause("live")
 
 
-@pytest.mark.skipif(bool(sanitizer_prefix()), reason="AddressSanitizer keeps what is freed")
 def test_an_unused_daemon_returns_the_memory_of_its_groups(make_cluster):
     cluster = make_cluster()
     pid = cluster.hosts[0].daemon.pid
@@ -62,7 +61,8 @@ def test_an_unused_daemon_returns_the_memory_of_its_groups(make_cluster):
     assert live > before + 2 * SLACK_MIB
     job.resume("live")
     job.results()
-    eventually(lambda: resident_mib(pid) < before + SLACK_MIB, "the memory to be returned", 15)
+    if not sanitizer_prefix():  # AddressSanitizer keeps what is freed
+        eventually(lambda: resident_mib(pid) < before + SLACK_MIB, "the memory's return", 15)
 
 
 def test_a_count_beyond_2_to_the_31(make_cluster):
