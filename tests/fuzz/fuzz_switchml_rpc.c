@@ -18,6 +18,8 @@ static const char trailer[] = "\0\0\x0f\1\5\0\0\0\1\0\x0bgrpc-status\1"
 			      "0";
 
 static struct grpc *g_grpc;
+static struct sockaddr_in g_address = {.sin_family = AF_INET};
+static int g_listener = -1;
 
 static void
 check_round_trip(const struct rpc_message *message)
@@ -47,38 +49,42 @@ on_answer(void *context, const struct rpc_message *response, const char *failure
 	}
 }
 
+/* All inputs share a port. With one each, TIME_WAIT would soon hold every port of the host. */
+static void
+listen_on_loopback(void)
+{
+	struct sockaddr *address = (struct sockaddr *)&g_address;
+
+	g_address.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
+	g_listener = socket(AF_INET, SOCK_STREAM, 0);
+	REQUIRE(bind(g_listener, address, sizeof(g_address)) == 0 &&
+		getsockname(g_listener, address, &(socklen_t){sizeof(g_address)}) == 0 &&
+		listen(g_listener, 1) == 0);
+}
+
 /* Answers a call on loopback with one DATA frame, and sends whatever is left as further frames. */
 static void
 call(struct input *input)
 {
 	static const struct grpc_handlers handlers = {on_answer, on_broken};
-	struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
 	struct event_base *base = event_base_new();
 	uint32_t bytes = take_below(input, MAX_BODY_BYTES + 1);
 	uint8_t frame[9 + MAX_BODY_BYTES] = {0, bytes >> 8, bytes & 0xff, 0, 0, 0, 0, 0, 1};
-	int listener = socket(AF_INET, SOCK_STREAM, 0);
 	int server;
 
 	take_bytes(input, frame + 9, bytes);
-	REQUIRE(bind(listener, (struct sockaddr *)&address, sizeof(address)) == 0 &&
-		getsockname(listener, (struct sockaddr *)&address, &(socklen_t){sizeof(address)}) ==
-			0 &&
-		listen(listener, 1) == 0);
-	g_grpc = grpc_connect(base, &address, &handlers, NULL);
+	g_grpc = grpc_connect(base, &g_address, &handlers, NULL);
 	REQUIRE(g_grpc != NULL);
 	grpc_call(g_grpc, RPC_BARRIER, &(struct rpc_message){0});
-	server = accept(listener, NULL, NULL);
+	server = accept(g_listener, NULL, NULL);
 	REQUIRE(write(server, opening, sizeof(opening) - 1) > 0 &&
 		write(server, frame, 9 + bytes) > 0 &&
 		write(server, trailer, sizeof(trailer) - 1) > 0 &&
 		write(server, input->data, input->bytes) >= 0);
 	shutdown(server, SHUT_WR);
 	event_base_dispatch(base);
-	/* A reset leaves no port in TIME_WAIT. */
-	setsockopt(server, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0}, sizeof(struct linger));
 	close(server);
 	event_base_free(base);
-	close(listener);
 }
 
 int
@@ -86,7 +92,10 @@ LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
 {
 	struct rpc_message message;
 
-	signal(SIGPIPE, SIG_IGN);
+	if (g_listener < 0) {
+		signal(SIGPIPE, SIG_IGN);
+		listen_on_loopback();
+	}
 	if (rpc_decode(data, bytes, &message)) {
 		check_round_trip(&message);
 	}
